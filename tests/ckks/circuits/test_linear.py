@@ -24,9 +24,11 @@ def with_rotations(parameters, secret):
     )
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (3, 20), (20, 3)])
-def test_a_matrix_times_ciphertexts(secret, evaluator, vector, rng, shape):
-    weights, xs = rng.normal(size=shape), [vector() for _ in range(shape[1])]
+@pytest.mark.parametrize("unit", [0, 1j])
+@pytest.mark.parametrize("shape", [(1, 1), (3, 20), (20, 3), (9, 16)])
+def test_a_matrix_times_ciphertexts(secret, evaluator, vector, rng, shape, unit):
+    weights = (rng.normal(size=shape) + unit * rng.normal(size=shape)) / abs(1 + unit) ** 2
+    xs = [vector() for _ in range(shape[1])]
     weights[-1] *= shape == (1, 1)
     inputs = [secret.encrypt(x, level=3 + i % 2) for i, x in enumerate(xs)]
     for rescale in (True, False):
@@ -40,7 +42,7 @@ def test_a_matrix_times_ciphertexts(secret, evaluator, vector, rng, shape):
     [
         ([[1, 2]], "column"),
         ([1], "column"),
-        ([[1j]], "real"),
+        ([["a"]], "numbers"),
         ([[np.nan]], "finite"),
         ([[1e9]], "smaller"),
     ],

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from itertools import count
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+Whole = TypeVar("Whole", int, NDArray[np.int64])
 MAX_PRIME_BITS = 50
 
 # Miller-Rabin with these bases is exact below 3.8e18.
@@ -34,9 +36,15 @@ def find_primes(sizes: Iterable[int], degree: int) -> tuple[int, ...]:
     return tuple(found)
 
 
-def centred(x: int, q: int) -> int:
+def centred(x: Whole, q: int) -> Whole:
     """The residue of x mod q that lies in (-q/2, q/2)."""
     return (x + q // 2) % q - q // 2
+
+
+def multiples(residues: NDArray[np.int64], factor: int, q: int) -> NDArray[np.int64]:
+    """Each residue times `factor` mod q, centred. Both must be under q in size."""
+    # Both products wrap around 2^64, but their difference is small and so comes out right.
+    return centred(residues * factor - np.rint(residues * (factor / q)).astype(np.int64) * q, q)
 
 
 def bit_reversal(length: int) -> NDArray[np.int64]:
@@ -60,7 +68,5 @@ def _powers(root: int, q: int, degree: int) -> NDArray[np.int64]:
     table = np.ones(1, np.int64)
     while len(table) < degree:
         step = pow(root, degree // (2 * len(table)), q)
-        # Both products wrap around 2^64, but their difference is small and so comes out right.
-        products = table * step - np.rint(table * (step / q)).astype(np.int64) * q
-        table = np.concatenate([table, (products + q // 2) % q - q // 2])
+        table = np.concatenate([table, multiples(table, step, q)])
     return table

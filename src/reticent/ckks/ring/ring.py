@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from reticent.ckks.ring.backend import Array, Backend, Table
 from reticent.ckks.ring.poly import Poly
-from reticent.ckks.ring.primes import bit_reversal, centred, twiddles
+from reticent.ckks.ring.primes import bit_reversal, centred, multiples, twiddles
 from reticent.ckks.ring.simd import LANES
 
 Term = tuple[Poly, Poly]
@@ -141,19 +141,28 @@ class Ring:
         rows, columns = self._limb_table(targets), self._limb_table(sources)
         self.backend.mix(columns, rows, matrix, self.degree)
 
-    def matrix_product(self, weights: NDArray[np.int64], polys: Sequence[Poly]) -> list[Poly]:
-        """Σ_i weights[t, i] polys[i] for each t. The polynomials share one basis."""
+    def matrix_product(
+        self, weights: Table, polys: Sequence[Poly], imaginary: Table | None = None
+    ) -> list[Poly]:
+        """Σ_i (weights[t, i] + imaginary[t, i] X^(N/2)) polys[i] for each t, on one basis.
+
+        That monomial is constant on each half of a limb, so it costs nothing more.
+        """
         basis = polys[0].basis
         polys = [self._whole(poly.on(basis)) for poly in polys]
         results = [self.empty(basis) for _ in weights]
         sources = np.array([(poly.address, 0) for poly in polys])
         targets = np.array([(poly.address, 0) for poly in results])
-        for limb, q in enumerate(self.moduli(basis)):
-            matrix = np.ascontiguousarray((weights + q // 2) % q - q // 2, np.float64)
-            step = np.array([8 * limb * self.degree, q])
-            self.backend.mix(
-                sources + step, targets + step, self.backend.upload(matrix), self.degree
-            )
+        for limb, (index, q) in enumerate(zip(basis, self.moduli(basis), strict=True)):
+            pieces = [weights]
+            if imaginary is not None:
+                turned = multiples(centred(imaginary, q), self._roots_of_minus_one[index], q)
+                pieces = [weights + turned, weights - turned]
+            width = self.degree // len(pieces)
+            for piece, whole in enumerate(pieces):
+                matrix = self.backend.upload(np.ascontiguousarray(centred(whole, q), np.float64))
+                step = np.array([8 * (limb * self.degree + piece * width), q])
+                self.backend.mix(sources + step, targets + step, matrix, width)
         return results
 
     def _automorphism(self, power: int) -> Array:
