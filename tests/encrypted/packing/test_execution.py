@@ -52,19 +52,25 @@ def compare(model, layout, parameters=None, twin_model=None):
     return rehearsal.batching
 
 
-@pytest.mark.parametrize("layout", [*layouts_for(8, 16, 512), Layout(8, 32, 2)], ids=str)
+@pytest.mark.parametrize(
+    "layout",
+    [*layouts_for(8, 16, 512), Layout(8, 32, 2), *layouts_for(8, 16, 512, pairs=True)],
+    ids=str,
+)
 def test_every_layout_agrees_with_the_twin(layout):
     assert compare(random_model(), layout).bootstraps == 0
 
 
 @pytest.mark.parametrize(
-    "layout", [Layout(32, 1, 8, 2), Layout(4, 1, 16, 4), Layout(32, 16, 1)], ids=str
+    "layout",
+    [Layout(32, 1, 8, 2), Layout(4, 1, 16, 4), Layout(32, 16, 1), Layout(16, 8, 2, 2, True)],
+    ids=str,
 )
 def test_widths_that_fill_no_ciphertext_and_other_lengths(layout):
     compare(random_model(width=12, heads=3, head_width=4, inner=70, outputs=0), layout)
 
 
-@pytest.mark.parametrize("layout", [Layout(4, 1, 16, 4), Layout(4, 128, 1)], ids=str)
+@pytest.mark.parametrize("layout", [Layout(4, 1, 16, 4), Layout(4, 128, 1, 1, True)], ids=str)
 def test_an_adapter_acts_like_its_merged_weights(layout):
     model, rng = random_model(), np.random.default_rng(2)
     adapters = {

@@ -5,7 +5,7 @@ each feature is rotated about 2 √tokens times. Where the layout has replicas, 
 keys and values is first moved on by r tokens, and the offsets go in steps of all the replicas.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Generic
@@ -14,7 +14,7 @@ import numpy as np
 
 from reticent.encrypted.packing.layout import Layout
 from reticent.encrypted.packing.machine import C, Machine
-from reticent.encrypted.packing.streams import accumulate, chunks, horner, shifts
+from reticent.encrypted.packing.streams import accumulate, chunks, horner, shifts, twice_real
 from reticent.encrypted.packing.tape import Step
 
 _SHIFTED_AT_ONCE = 48  # ciphertexts
@@ -29,10 +29,22 @@ class Attention(Generic[C]):
     step: Step
     level: int
 
-    def first(self, a: C) -> C:
+    def in_pairs(self, linear: Callable[[C, float], C], stream: Iterator[C]) -> Iterator[C]:
+        """A real linear map that takes a gain, on two ciphertexts at once if the layout allows."""
+        machine = self.machine
+        for a, *other in chunks(stream, 1 + self.layout.pairs):
+            if not other:
+                yield linear(a, 1)
+                continue
+            both = linear(machine.add(a, machine.times(other[0], 0, 1)), 1 / 2)
+            mirrored = machine.conjugate(both)
+            yield machine.add(both, mirrored)
+            yield machine.times(machine.add(mirrored, machine.times(both, -1)), 0, 1)
+
+    def first(self, a: C, gain: float = 1) -> C:
         """The first token, in every token's place."""
         layout, machine = self.layout, self.machine
-        chosen = np.arange(layout.period)[None] < layout.stride
+        chosen = gain * (np.arange(layout.period)[None] < layout.stride)
         return machine.total(self._weighted([a], chosen), layout.tokens, layout.stride)
 
     def skew(self, a: C) -> C:
@@ -43,22 +55,22 @@ class Attention(Generic[C]):
     def distances(self, queries: Iterator[C], keys: Iterator[C]) -> Iterator[C]:
         """|q|² + |k|² - 2 q·k, lane by lane: for each head, giant step and baby step."""
         giants, babies = self._offsets
-        blocks = self.layout.blocks(self.step.head_width)
+        features = zip(queries, keys, strict=True)
         for _ in range(self.step.size // (giants * babies)):
-            yield from self._head_distances(islice(zip(queries, keys, strict=True), blocks))
+            yield from self._head_distances(islice(features, self._per_head))
 
-    def head_sum(self, a: C) -> C:
+    def head_sum(self, a: C, gain: float = 1) -> C:
         """In each lane, the sum over its head's lanes."""
         machine, lanes = self.machine, min(self.layout.lanes, self.step.head_width)
         # Only a head's first lane sums that head alone. It is picked out and spread again.
-        alone = self._weighted([machine.total(a, lanes, 1)], np.eye(1, lanes))
+        alone = self._weighted([machine.total(a, lanes, 1)], gain * np.eye(1, lanes))
         return machine.rotations(machine.total(alone, lanes, 1), [1 - lanes])[0]
 
     def attend(self, weights: Iterator[C], values: Iterator[C]) -> Iterator[C]:
         machine, layout, (giants, babies) = self.machine, self.layout, self._offsets
         for kernel in chunks(weights, giants * babies):
             by_giant = list(chunks(kernel, babies))
-            for value in islice(values, layout.blocks(self.step.head_width)):
+            for value in islice(values, self._per_head):
                 moved = self._babies(value)
                 # Giant step g must go back by g, which around the cycle is on by giants - g.
                 pairs = (list(zip(row, moved, strict=True)) for row in by_giant[1:] + by_giant[:1])
@@ -73,17 +85,19 @@ class Attention(Generic[C]):
 
     def _head_distances(self, features: Iterator[tuple[C, C]]) -> Iterator[C]:
         machine, level, (giants, babies) = self.machine, self.level + 1, self._offsets
-        offsets = list(product(range(giants), range(babies)))
+        offsets, paired = list(product(range(giants), range(babies))), self.step.inputs[1].paired
         crosses: dict[tuple[int, int], C] = {}
         norms: dict[int, C] = {}
 
         def add_products(chunk: list[tuple[C, C]]) -> None:
-            moved = [(self._giants(q), self._babies(k)) for q, k in chunk]
+            # For a pair of features, q·k is the real part of q conj(k).
+            sides = [[(a, machine.conjugate(a) if paired else a) for a in pair] for pair in chunk]
+            moved = [(self._giants(q), self._babies(k)) for (q, _), (_, k) in sides]
             for g, b in offsets:
                 term = machine.products([(qs[g], ks[b]) for qs, ks in moved], level)
                 accumulate(machine, crosses, (g, b), term)
             for side in (0, 1):
-                term = machine.products([(pair[side], pair[side]) for pair in chunk], level)
+                term = machine.products([both[side] for both in sides], level)
                 accumulate(machine, norms, side, term)
             chunk.clear()
 
@@ -92,8 +106,18 @@ class Attention(Generic[C]):
         of_queries = self._giants(machine.rescale(norms.pop(0)))
         of_keys = self._babies(machine.rescale(norms.pop(1)))
         for g, b in offsets:
-            cross = machine.times(machine.rescale(crosses.pop((g, b))), -2)
+            cross = machine.rescale(crosses.pop((g, b)))
+            cross = (
+                machine.times(twice_real(machine, cross), -1)
+                if paired
+                else machine.times(cross, -2)
+            )
             yield machine.add(cross, of_queries[g], of_keys[b])
+
+    @property
+    def _per_head(self) -> int:
+        """The ciphertexts of a head's keys, or of its values."""
+        return self.layout.blocks(self.step.head_width) >> self.step.inputs[1].paired
 
     @property
     def _offsets(self) -> tuple[int, int]:

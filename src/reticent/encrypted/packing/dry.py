@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from reticent.ckks import KeyNeeds, Parameters, bootstrap_keys, sum_rotations
-from reticent.ckks.scheme.keys import MULTIPLICATION, KeyName, rotation
+from reticent.ckks.scheme.keys import CONJUGATION, MULTIPLICATION, KeyName, rotation
 from reticent.encrypted.packing.layout import Values
 
 # Milliseconds for a limb of ring 2^16, on one Zen 3 core.
-_PASS = 0.033  # over one polynomial, in a sum
+_PASS = 0.055  # over one polynomial, in a sum
 _PRODUCT = 0.019  # of two polynomials, or of a weight and a ciphertext
 _TRANSFORM = 0.32
-_ENCODE = 0.012  # values of a short period
+_ENCODE = 0.045  # values of a short period
 _BOOTSTRAP, _SINE = 1650, 720  # for all limbs; each ciphertext of a pair takes a sine
 _FOURIER_BYTES = 2 << 30  # the bootstrapper's encoded maps, at ring 2^16
 
@@ -64,8 +64,12 @@ class DryRun:
     def offset(self, a: Ghost, values: Values) -> Ghost:
         return self.add(a)
 
-    def times(self, a: Ghost, whole: int) -> Ghost:
+    def times(self, a: Ghost, real: int, imaginary: int = 0) -> Ghost:
         return self.add(a)
+
+    def conjugate(self, a: Ghost) -> Ghost:
+        self._switch([CONJUGATION], a.level, divisions=1)
+        return Ghost(self, a.level)
 
     def products(self, pairs: Sequence[tuple[Ghost, Ghost]], level: int) -> Ghost:
         self._spend((4 * _PRODUCT * len(pairs) + 3 * _PASS) * (level + 1))

@@ -62,6 +62,7 @@ class Execution(Generic[C]):
         stream = self._stream(step, sources)
         if step not in self._schedule.refreshed:
             return stream
+        assert not step.paired, "A refresh keeps only real parts."
         bound = _KERNEL_BOUND if step.pairwise else self._bound
         return (a for pair in chunks(stream, 2) for a in self._machine.refresh(pair, bound))
 
@@ -78,6 +79,10 @@ class Execution(Generic[C]):
                 return linear(machine, layout, step, sources, level)
             case Kind.ADD:
                 return map(machine.add, *ready)
+            case Kind.SQUARE if step.paired:
+                # a² + i b² takes one relinearisation.
+                terms = ([(a, a), (b, machine.times(b, 0, 1))] for a, b in chunks(ready[0], 2))
+                return (machine.rescale(machine.products(pairs, level + 1)) for pairs in terms)
             case Kind.SQUARE:
                 return (multiply(a, a) for a in ready[0])
             case Kind.COMPLEMENT:
@@ -85,13 +90,13 @@ class Execution(Generic[C]):
             case Kind.MASK:
                 return (multiply(a, mask) for mask in ready[1] for a in ready[0])
             case Kind.FIRST:
-                return map(attention.first, sources[0])
+                return attention.in_pairs(attention.first, sources[0])
             case Kind.SKEW:
                 return map(attention.skew, *ready)
             case Kind.DISTANCES:
                 return attention.distances(*ready)
             case Kind.HEAD_SUM:
-                return map(attention.head_sum, *ready)
+                return attention.in_pairs(attention.head_sum, *ready)
             case Kind.ATTEND:
                 return attention.attend(*ready)
             case Kind.WITNESS_LARGEST | Kind.WITNESS_SUM:
@@ -106,6 +111,8 @@ class Execution(Generic[C]):
         for a in stream:
             # Adding makes a copy of the few limbs, which lets the others go.
             terms = [machine.truncate(a, WITNESS_LEVEL)]
+            if step.paired:  # (1 - i)(a + i b) has the real part a + b
+                terms = [machine.times(terms[0], 1, -1)]
             if step.kind == Kind.WITNESS_SUM and witness:
                 terms.append(witness.pop())
             witness.append(machine.add(*terms))

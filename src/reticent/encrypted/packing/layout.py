@@ -1,11 +1,12 @@
 """Where each feature of each token of each text lies in the ciphertexts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+Values = NDArray[Any]  # real or complex
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,17 @@ class Layout:
     Tokens come first, so a rotation moves them in a cycle. Lanes come last, so weights repeat
     with a short period and encode quickly. With one lane, a weight matrix needs no rotation.
     All four numbers are powers of two.
+
+    A slot is a complex number. With `pairs`, the server uses its imaginary part too, where that
+    saves work: a paired ciphertext c is block 2c plus i times block 2c + 1. That takes a key
+    for conjugation. The inputs and the results are never paired.
     """
 
     tokens: int
     rows: int  # the texts in a batch
     lanes: int  # the features in a ciphertext
     replicas: int = 1  # of all that, in slots that one text leaves spare; they share the attention
+    pairs: bool = False
 
     @property
     def stride(self) -> int:
@@ -47,11 +53,12 @@ class Layout:
         return slots.reshape(-1, self.rows, self.lanes).transpose(1, 0, 2)
 
 
-def layouts_for(tokens: int, width: int, slots: int) -> list[Layout]:
+def layouts_for(tokens: int, width: int, slots: int, pairs: bool = False) -> list[Layout]:
     """From the one for a single text to the one for the largest batch."""
     tokens = 1 << (tokens - 1).bit_length()
     room = slots // tokens
     widest = min(1 << (width - 1).bit_length(), room)
-    single = Layout(tokens, 1, widest, min(room // widest, tokens))
+    single = Layout(tokens, 1, widest, min(room // widest, tokens), pairs)
     lanes = [widest >> shift for shift in range(0, widest.bit_length(), 2) if widest >> shift > 2]
-    return list(dict.fromkeys([single, *(Layout(tokens, room // n, n) for n in [*lanes, 1])]))
+    batched = [Layout(tokens, room // n, n, 1, pairs) for n in [*lanes, 1]]
+    return list(dict.fromkeys([single, *batched]))

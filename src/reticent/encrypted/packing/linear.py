@@ -1,4 +1,8 @@
-"""Plaintext weights times encrypted features."""
+"""Plaintext weights times encrypted features.
+
+A complex weight costs no more than a real one. So (u + i v) x gives a pair of outputs, and the
+real part of (u - i v)(x + i y) takes in a pair of inputs, each in the time of one.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,7 +10,14 @@ import numpy as np
 
 from reticent.encrypted.packing.layout import Layout, Values
 from reticent.encrypted.packing.machine import C, Machine
-from reticent.encrypted.packing.streams import accumulate, chunks, horner, shifts, summed
+from reticent.encrypted.packing.streams import (
+    accumulate,
+    chunks,
+    horner,
+    shifts,
+    summed,
+    twice_real,
+)
 from reticent.encrypted.packing.tape import Step
 
 _OUTPUTS_AT_ONCE = 16
@@ -19,23 +30,34 @@ def linear(
 ) -> Iterator[C]:
     lanes = layout.lanes
     weights = [
-        _padded(weight, step.size * lanes, source.size * lanes)
+        _in_blocks(_in_blocks(weight, step, lanes).T, source, lanes, -1j).T
         for weight, source in zip(step.weights, step.inputs, strict=True)
     ]
+    paired_inputs = any(source.paired for source in step.inputs)
+    folded = layout.pairs and lanes > 1 and not (paired_inputs or step.paired)
+    if paired_inputs or folded:
+        weights = [weight / 2 for weight in weights]
     if lanes > 1:
-        results = _by_diagonals(machine, lanes, np.hstack(weights), sources, level + 1)
+        results = _by_diagonals(machine, lanes, np.hstack(weights), sources, level + 1, folded)
     elif sum(source.size for source in step.inputs) > 2 * step.size:
         results = _input_by_input(machine, weights, sources, level + 1)
     else:
         results = _output_by_output(machine, weights, sources, level + 1)
+    if paired_inputs or folded:
+        results = (twice_real(machine, a) for a in results)
     if step.bias is None:
         return results
-    biases = _padded(step.bias[None], 1, step.size * lanes).reshape(-1, lanes)
+    biases = _in_blocks(step.bias[:, None], step, lanes).reshape(-1, lanes)
     return map(machine.offset, results, biases)
 
 
-def _padded(matrix: Values, rows: int, columns: int) -> Values:
-    return np.pad(matrix, [(0, rows - matrix.shape[0]), (0, columns - matrix.shape[1])])
+def _in_blocks(matrix: Values, step: Step, lanes: int, unit: complex = 1j) -> Values:
+    """From a row for each feature of `step`, one for each lane of each of its ciphertexts."""
+    matrix = np.pad(matrix, [(0, (step.size * lanes << step.paired) - len(matrix)), (0, 0)])
+    if not step.paired:
+        return matrix
+    blocks = matrix.reshape(step.size, 2, lanes, -1)
+    return (blocks[:, 0] + unit * blocks[:, 1]).reshape(step.size * lanes, -1)
 
 
 def _output_by_output(
@@ -68,32 +90,39 @@ def _input_by_input(
 
 
 def _by_diagonals(
-    machine: Machine[C], lanes: int, weight: Values, sources: Sequence[Iterator[C]], level: int
+    machine: Machine[C],
+    lanes: int,
+    weight: Values,
+    sources: Sequence[Iterator[C]],
+    level: int,
+    folded: bool,
 ) -> Iterator[C]:
     """Lanes don't wrap around, so each block has 2 lanes - 1 diagonals.
 
     The diagonal at giant × babies + baby - (lanes - 1) multiplies the input rotated by `baby`.
     Horner's rule adds the giant steps, and a last rotation takes lanes - 1 off again.
+    If `folded`, each input is paired with itself rotated by `lanes`. That halves the diagonals,
+    and the result is the real part.
     """
     outputs, inputs = weight.shape[0] // lanes, weight.shape[1] // lanes
     counts = [1 << bits for bits in range(lanes.bit_length())]
-    babies = min(counts, key=lambda n: 0.7 * inputs * n + outputs * 2 * lanes / n)
-    shifted = [
-        moved
-        for source in sources
-        for a in source
-        for moved in shifts(machine, machine.truncate(a, level), 1, babies)
-    ]
+    span = lanes if folded else 2 * lanes
+    babies = min(counts, key=lambda n: 0.7 * inputs * n + outputs * span / n)
+    shifted = []
+    for a in (machine.truncate(a, level) for source in sources for a in source):
+        if folded:
+            a = machine.add(a, machine.times(machine.rotations(a, [lanes])[0], 0, 1))
+        shifted += shifts(machine, a, 1, babies)
 
     def diagonals(block_row: Values, giant: int) -> Values:
         rows = (np.arange(lanes) - 1 - giant) % lanes
         columns = rows + giant + np.arange(babies)[:, None] - (lanes - 1)
-        inside = (columns >= 0) & (columns < lanes)
-        entries = block_row[rows, :, columns % lanes] * inside[..., None]
+        units = np.where(columns < 0, -1j * folded, columns < lanes)
+        entries = block_row[rows, :, columns % lanes] * units[..., None]
         return entries.transpose(2, 0, 1).reshape(-1, lanes)
 
     def giant_steps(block_row: Values) -> Iterator[C]:
-        for giants in chunks(reversed(range(0, 2 * lanes, babies)), _GIANTS_AT_ONCE):
+        for giants in chunks(reversed(range(0, span, babies)), _GIANTS_AT_ONCE):
             values = np.array([diagonals(block_row, giant) for giant in giants])
             yield from machine.weighted(shifted, values, level)
 

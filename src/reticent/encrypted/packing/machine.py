@@ -22,7 +22,9 @@ class Machine(Protocol[C]):
 
     def offset(self, a: C, values: Values) -> C: ...
 
-    def times(self, a: C, whole: int) -> C: ...
+    def times(self, a: C, real: int, imaginary: int = 0) -> C: ...
+
+    def conjugate(self, a: C) -> C: ...
 
     def products(self, pairs: Sequence[tuple[C, C]], level: int) -> C: ...
 
@@ -58,8 +60,11 @@ class CkksMachine:
     def offset(self, a: Ciphertext, values: Values) -> Ciphertext:
         return self._evaluator.add(a, values)
 
-    def times(self, a: Ciphertext, whole: int) -> Ciphertext:
-        return self._evaluator.multiply_whole(a, whole)
+    def times(self, a: Ciphertext, real: int, imaginary: int = 0) -> Ciphertext:
+        return self._evaluator.multiply_whole(a, real, imaginary)
+
+    def conjugate(self, a: Ciphertext) -> Ciphertext:
+        return self._evaluator.conjugate(a)
 
     def products(self, pairs: Sequence[tuple[Ciphertext, Ciphertext]], level: int) -> Ciphertext:
         return self._evaluator.products(pairs, level=level)

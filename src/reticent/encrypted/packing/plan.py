@@ -24,6 +24,7 @@ _MOST_DIGITS = 4  # with more, keys and time grow so fast that a larger ring, or
 _PROCESS_BYTES = 3 * GIB // 2  # Python, and the freed limbs that the engine keeps for reuse
 _FRAMING_BYTES = 128  # more than a stored ciphertext or key has besides its limbs
 _HEADER_BYTES = 2048
+_SECONDS_PER_BYTE = 7.5e-9  # to check and unpack stored keys or ciphertexts, on one Zen 3 core
 
 
 class Batching(BaseModel):
@@ -35,7 +36,7 @@ class Batching(BaseModel):
     level: int  # at which the client encrypts
     witnesses: list[int]  # the ciphertexts of each
     bootstraps: int  # ciphertexts
-    seconds: float  # on one core
+    seconds: float  # on one core; in a plan, with reading the keys and the upload
     memory: int  # of the server; this and the next two are bytes
     upload: int
     download: int
@@ -89,7 +90,7 @@ def make_plan(
 ) -> Plan:
     """With every layout that fits in `memory` bytes. `model` holds numpy arrays."""
     parameters = parameters or _smallest_parameters(model, max_tokens)
-    layouts = layouts_for(max_tokens, model.width, parameters.slots)
+    layouts = layouts_for(max_tokens, model.width, parameters.slots, not parameters.can_bootstrap)
     runs = list(_fitting(model, layouts, parameters, memory))
     needs = reduce(or_, (run.needs for run in runs), KeyNeeds(parameters, {}))
     # The server reads all the keys before it drops those that a job has no use for.
@@ -101,11 +102,18 @@ def make_plan(
             f"model, and has {memory / GIB:.1f} GiB. Choose a smaller model or fewer "
             "--max-tokens, or give the memory of a larger server with --memory."
         )
+
+    def served(batching: Batching) -> Batching:
+        stored = needs.stored_bytes + batching.upload + batching.download
+        seconds = round(batching.seconds + _SECONDS_PER_BYTE * stored, 1)
+        memory = max(batching.memory, loading)
+        return batching.model_copy(update={"seconds": seconds, "memory": memory})
+
     shape = parameters.log_degree, parameters.scale_bits, parameters.top_level
     return Plan(
         ring=(*shape, parameters.chain, parameters.special),
         keys=[(name.purpose, name.steps, level) for name, level in needs.levels.items()],
-        batchings=[b.model_copy(update={"memory": max(b.memory, loading)}) for b, *_ in runs],
+        batchings=[served(run.batching) for run in runs],
     )
 
 

@@ -32,6 +32,10 @@ def horner(machine: Machine[C], terms: Iterable[C], step: int) -> C:
     return total
 
 
+def twice_real(machine: Machine[C], a: C) -> C:
+    return machine.add(a, machine.conjugate(a))
+
+
 def accumulate(machine: Machine[C], totals: dict[T, C], key: T, term: C) -> None:
     totals[key] = machine.add(totals[key], term) if key in totals else term
 

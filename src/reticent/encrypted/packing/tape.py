@@ -1,7 +1,7 @@
 """The circuit, recorded for one layout as a list of steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
 from reticent.encrypted.model.circuit import forward
@@ -38,6 +38,7 @@ class Step:
     head_width: int = 0
     weights: tuple[Array, ...] = field(default=(), repr=False)  # one for each input
     bias: Array | None = field(default=None, repr=False)
+    paired: bool = False  # two blocks in each ciphertext: see `Layout`
 
     @property
     def depth(self) -> int:
@@ -61,6 +62,8 @@ class Tape:
         return self._like(Kind.ADD, a, b)
 
     def square(self, a: Step) -> Step:
+        if self.layout.pairs and not a.pairwise and a.size % 2 == 0:
+            return self._add(Step(Kind.SQUARE, (a,), a.size // 2, a.single, paired=True))
         return self._like(Kind.SQUARE, a)
 
     def complement(self, a: Step) -> Step:
@@ -76,13 +79,15 @@ class Tape:
         layout, single = self.layout, queries.single
         groups = queries.size // layout.blocks(head_width)
         size = groups * (1 if single else layout.tokens // layout.replicas)
+        queries, keys = self._paired(queries, head_width), self._paired(keys, head_width)
         inputs = queries, self._skewed(keys, single)
         step = self._add(Step(Kind.DISTANCES, inputs, size, single, True, head_width))
         return self._like(Kind.HEAD_SUM, step) if layout.lanes > 1 else step
 
     def attend(self, weights: Step, values: Step, head_width: int) -> Step:
-        inputs = weights, self._skewed(values, weights.single)
-        return self._add(Step(Kind.ATTEND, inputs, values.size, weights.single, False, head_width))
+        values = self._skewed(self._paired(values, head_width), weights.single)
+        step = Step(Kind.ATTEND, (weights, values), values.size, weights.single, False, head_width)
+        return self._add(replace(step, paired=values.paired))
 
     def witness_largest(self, a: Step) -> Step:
         return self._like(Kind.WITNESS_LARGEST, a)
@@ -90,11 +95,22 @@ class Tape:
     def witness_sum(self, a: Step) -> Step:
         return self._like(Kind.WITNESS_SUM, a)
 
+    def _paired(self, a: Step, head_width: int) -> Step:
+        """A projection that nothing else reads, recorded anew with its blocks in pairs."""
+        if not self.layout.pairs or self.layout.blocks(head_width) == 1:
+            return a
+        first, *others = a.inputs
+        inputs = (self._paired(first, head_width) if a.kind == Kind.MASK else first, *others)
+        paired = replace(a, inputs=inputs, size=a.size // 2, paired=True)
+        self.steps[self.steps.index(a)] = paired
+        return paired
+
     def _skewed(self, a: Step, single: bool) -> Step:
         return a if single or self.layout.replicas == 1 else self._like(Kind.SKEW, a)
 
     def _like(self, kind: Kind, a: Step, *others: Step) -> Step:
-        return self._add(Step(kind, (a, *others), a.size, a.single, a.pairwise, a.head_width))
+        shape = a.size, a.single, a.pairwise, a.head_width
+        return self._add(Step(kind, (a, *others), *shape, paired=a.paired))
 
     def _add(self, step: Step) -> Step:
         self.steps.append(step)
