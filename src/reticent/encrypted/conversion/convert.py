@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
+from reticent.encrypted.conversion.bounding import bounded
 from reticent.encrypted.conversion.calibrating import Calibration, calibrate, standardised
 from reticent.encrypted.conversion.distilling import distil
 from reticent.encrypted.conversion.initial import initial_model, shape_of
@@ -163,4 +164,4 @@ def _distilled(
 
 
 def _calibrated(model: Transformer, practice: Practice, embedder: Embedder) -> Calibration:
-    return calibrate(model, embedder, practice.draw(_CALIBRATION_ROWS))
+    return calibrate(bounded(model, embedder), embedder, practice.draw(_CALIBRATION_ROWS))
