@@ -1,4 +1,4 @@
-"""Servers for tests. As a program: one that is denied a folder, on an insecure ring."""
+"""Servers for tests. As a program: one that tries to read a folder, on an insecure ring."""
 
 import json
 import logging
@@ -25,8 +25,9 @@ def in_thread(converted, state, **settings):
 
 
 @contextmanager
-def in_process(converted, state, denied, log, port=0):
-    command = [sys.executable, "-m", __name__, *map(str, (converted, state, denied, port))]
+def in_process(converted, state, probed, log, port=0, jail=()):
+    """`jail` is a command that runs its arguments."""
+    command = [*jail, sys.executable, "-m", __name__, *map(str, (converted, state, probed, port))]
     root = Path(__file__).parents[2]
     with (
         Path(log).open("ab") as errors,
@@ -54,20 +55,15 @@ class Listener(Progress):
             midway()
 
 
-def _main(converted, state, denied, port):
+def _main(converted, state, probed, port):
     from reticent.encrypted.packing import plan
     from tests.ckks.insecure import InsecureParameters
 
-    def guard(event, arguments):
-        if event in ("open", "os.listdir", "os.scandir") and denied in str(arguments[0]):
-            raise PermissionError
-
-    sys.addaudithook(guard)
     plan.Parameters = InsecureParameters
     logging.basicConfig(level=logging.DEBUG)
     readable = False
     with suppress(PermissionError):
-        readable = bool(list(Path(denied).iterdir()))
+        readable = any(path.read_bytes() for path in Path(probed).iterdir() if path.is_file())
     with listen(converted, state, port=int(port)) as listening:
         facts = {"url": listening.url, "readable": readable, "modules": list(sys.modules)}
         print(json.dumps(facts), flush=True)  # noqa: T201

@@ -1,7 +1,10 @@
-"""The server in a process of its own, which is denied the client's folder."""
+"""The server in a process of its own, to which the system denies the client's folder."""
 
 import json
+import os
+import shutil
 import socket
+import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -47,18 +50,36 @@ def recording(url):
         yield f"http://127.0.0.1:{listener.getsockname()[1]}", streams
 
 
+def jail_without(folder):
+    """A command whose child can't read the folder, or none if this system has no such way."""
+    # Root without its capabilities is held to a folder's mode like anyone else.
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    cover = ["sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', str(folder)]
+    covered = ["unshare", "--user", "--map-root-user", "--mount", *cover]
+
+    def works(command):
+        trial = [*command, "true"]
+        return shutil.which(trial[0]) and not subprocess.run(trial, capture_output=True).returncode
+
+    if os.geteuid() == 0 and works(powerless):
+        with suppress(OSError):  # a container may have no second user
+            os.chown(folder, 65534, 65534)
+            return powerless
+    return covered if works(covered) else []
+
+
 def test_nothing_private_reaches_the_traffic_the_state_or_the_log(
     converted, state, token, tmp_path
 ):
     home, log, stored = tmp_path / "private-home", tmp_path / "log", []
-    home.mkdir()
+    home.mkdir(mode=0o700)
     file = home / "diagnoses.jsonl"
     file.write_text("\n".join(json.dumps({"text": text}) for text in TEXTS))
 
     def read_state():
         stored.extend(p.read_bytes() + bytes(p) for p in state.rglob("*") if p.is_file())
 
-    with in_process(converted, state, home, log) as (_, facts):
+    with in_process(converted, state, home, log, jail=(jail := jail_without(home))) as (_, facts):
         model = fetch(facts["url"], home / "model", token=token)
         keys = Keys(keygen(model.folder, home / "secret-keys"), model)
         with recording(facts["url"]) as (url, streams):
@@ -68,7 +89,7 @@ def test_nothing_private_reaches_the_traffic_the_state_or_the_log(
             found = client.predict(file, out=home / "verdicts.csv")
         read_state()
     assert [p.label for p in found] == [p.label for p in simulate(converted, TEXTS)]
-    assert not facts["readable"]
+    assert facts["readable"] == (not jail)
     assert not {"reticent.ckks.secret", "reticent.encrypted.client", "torch"} & {*facts["modules"]}
 
     rows = model.embedder.tokenize(read_examples(TEXTS), False)
@@ -86,6 +107,8 @@ def test_nothing_private_reaches_the_traffic_the_state_or_the_log(
     for place, content in places.items():
         assert not any(needle in content for needle in private), place
     assert token.encode() not in places["state"] + places["log"]
+    if not jail:
+        pytest.skip("Nothing leaked, but this system can't deny the server a folder.")
 
 
 def test_the_upload_is_noise_under_any_other_key(converted, keys, tmp_path):
@@ -106,6 +129,7 @@ def test_a_job_survives_the_death_of_the_server(converted, keys, state, token, t
     arguments = converted, state, keys, tmp_path / "log"
     with ExitStack() as servers:
         process, facts = servers.enter_context(in_process(*arguments))
+        assert facts["readable"]  # outside a jail
         port = httpx.URL(facts["url"]).port
         revival = threading.Thread(
             target=lambda: servers.enter_context(in_process(*arguments, port))
