@@ -67,12 +67,12 @@ def task_loss(outputs: Tensor, targets: Tensor) -> Tensor:
     return cross_entropy(outputs, targets)
 
 
-def shuffled(rows: Sequence[Pieces], seed: int) -> Iterator[list[int]]:
+def shuffled(rows: Sequence[Pieces], seed: int, size: int = BATCH) -> Iterator[list[int]]:
     """Batches of indices without end, each of rows that are similar in length."""
-    rng, span = random.Random(seed), BATCH * _SORTED_TOGETHER
+    rng, span = random.Random(seed), size * _SORTED_TOGETHER
     while True:
         order = rng.sample(range(len(rows)), len(rows))
         for start in range(0, len(order), span):
             near = sorted(order[start : start + span], key=lambda i: length(rows[i]))
-            batches = [near[i : i + BATCH] for i in range(0, len(near), BATCH)]
+            batches = [near[i : i + size] for i in range(0, len(near), size)]
             yield from rng.sample(batches, len(batches))
