@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from reticent.ckks import Evaluator, KeyNeeds
+from reticent.ckks import Evaluator, KeyNeeds, best_device
 from reticent.ckks.secret import SecretKey
 from tests.ckks.insecure import InsecureParameters
 
@@ -9,6 +9,18 @@ from tests.ckks.insecure import InsecureParameters
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    if best_device() != "cuda":
+        pytest.skip("There is no GPU, or no CuPy.")
+    return "cuda"
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
 
 
 @pytest.fixture(scope="session")
@@ -22,9 +34,9 @@ def secret(parameters):
 
 
 @pytest.fixture(scope="session")
-def evaluator(parameters, secret):
+def evaluator(parameters, secret, device):
     needs = KeyNeeds.of(parameters, multiplication=True, conjugation=True, rotations=[1, 5, -3])
-    return Evaluator(secret.evaluation_keys(needs))
+    return Evaluator(secret.evaluation_keys(needs), device)
 
 
 @pytest.fixture

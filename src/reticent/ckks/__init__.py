@@ -26,6 +26,7 @@ from reticent.ckks.errors import (
     RangeError,
     ScaleError,
 )
+from reticent.ckks.ring.devices import Device, best_device
 from reticent.ckks.scheme.ciphertext import Ciphertext
 from reticent.ckks.scheme.encoding import Plaintext
 from reticent.ckks.scheme.evaluator import Evaluator
@@ -48,6 +49,7 @@ __all__ = [
     "Chebyshev",
     "Ciphertext",
     "CkksError",
+    "Device",
     "EncodedMap",
     "EvaluationKeys",
     "Evaluator",
@@ -66,6 +68,7 @@ __all__ = [
     "PublicKey",
     "RangeError",
     "ScaleError",
+    "best_device",
     "bootstrap_keys",
     "matrix_product",
     "read_ciphertexts",

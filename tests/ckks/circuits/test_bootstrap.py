@@ -32,8 +32,8 @@ def keys(secret):
 
 
 @pytest.fixture(scope="module")
-def evaluator(keys):
-    return Evaluator(keys)
+def evaluator(keys, device):
+    return Evaluator(keys, device)
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +92,9 @@ def test_ten_multiplications_fit_between_bootstraps(secret, evaluator, bootstrap
 
 
 @pytest.mark.parametrize("slots", [1, 2, 32, 1024])
-def test_few_slots(secret, vector, slots):
+def test_few_slots(secret, device, vector, slots):
     keys = secret.evaluation_keys(bootstrap_keys(PARAMETERS, slots))
-    bootstrapper, x = Bootstrapper(Evaluator(keys), slots), vector(slots)
+    bootstrapper, x = Bootstrapper(Evaluator(keys, device), slots), vector(slots)
     assert bits(secret.decrypt(bootstrapper.refresh(secret.encrypt(x, level=3))), x) > 17
     with pytest.raises(MismatchError, match=f"only {slots}"):
         bootstrapper.refresh(secret.encrypt(np.ones(2 * slots)))
@@ -103,6 +103,14 @@ def test_few_slots(secret, vector, slots):
 def test_few_slots_need_smaller_keys():
     secure = Parameters.bootstrapped()
     assert bootstrap_keys(secure, 64).memory_bytes < 0.7 * bootstrap_keys(secure).memory_bytes
+
+
+def test_the_gpu_gives_the_same_bits(secret, keys, cuda, vector):
+    a = secret.encrypt(vector(SLOTS), level=3)
+    results = [Bootstrapper(Evaluator(keys, device)).refresh(a) for device in ("cpu", cuda)]
+    for on_cpu, on_gpu in zip(*(result.parts for result in results), strict=True):
+        assert not isinstance(on_gpu.limbs, np.ndarray)
+        assert np.array_equal(on_cpu.on_host(), on_gpu.on_host())
 
 
 def test_misuse(parameters, secret, evaluator, bootstrapper):

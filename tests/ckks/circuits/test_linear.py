@@ -18,9 +18,9 @@ from tests.ckks.precision import bits
 
 
 @pytest.fixture
-def with_rotations(parameters, secret):
+def with_rotations(parameters, secret, device):
     return lambda steps: Evaluator(
-        secret.evaluation_keys(KeyNeeds.of(parameters, rotations=steps, level=6))
+        secret.evaluation_keys(KeyNeeds.of(parameters, rotations=steps, level=6)), device
     )
 
 

@@ -12,7 +12,7 @@ def test_the_kernels_are_exact_as_avx2_code(tmp_path):
     avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     kernels = Path(__file__).with_name("test_kernels.py")
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", kernels],
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not cuda", kernels],
         env=os.environ | avx2 | {"NUMBA_CACHE_DIR": str(tmp_path)},
         capture_output=True,
         text=True,

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from reticent.ckks.ring import cpu
 from reticent.ckks.ring.basis import divide, extend, to_floats
+from reticent.ckks.ring.devices import backend_of
 from reticent.ckks.ring.primes import bit_reversal, centred, find_primes, is_prime, twiddles
 from reticent.ckks.ring.ring import Ring
 
@@ -20,13 +21,13 @@ seeds = st.integers(0, 2**32)
 styles = st.sampled_from(["uniform", "extreme", "largest"])
 
 
-def make_ring(degree, sizes=SIZES):
-    return Ring(degree, find_primes(sizes, degree), cpu.CpuBackend())
+def make_ring(device, degree, sizes=SIZES):
+    return Ring(degree, find_primes(sizes, degree), backend_of(device))
 
 
 @pytest.fixture(scope="module")
-def ring():
-    return make_ring(64)
+def ring(device):
+    return make_ring(device, 64)
 
 
 def residues(ring, basis, seed, style="uniform"):
@@ -89,8 +90,8 @@ def test_the_transform_evaluates_at_odd_powers_of_the_root(ring, seed, style):
 
 @pytest.mark.parametrize("style", ["uniform", "extreme", "largest"])
 @pytest.mark.parametrize("log_degree", [7, 11, 12, 13, 16])
-def test_long_transforms_are_exact_both_ways(log_degree, style):
-    ring = make_ring(1 << log_degree, [50, 49, 48, 30])
+def test_long_transforms_are_exact_both_ways(device, log_degree, style):
+    ring = make_ring(device, 1 << log_degree, [50, 49, 48, 30])
     basis = range(4)
     original = residues(ring, basis, log_degree, style)
     poly = ring.from_limbs(original.on_host().copy(), basis)
@@ -127,8 +128,8 @@ def test_a_term_is_zero_where_a_factor_has_no_limb(ring):
 
 
 @pytest.mark.parametrize("power", [3, 5, 25, 1001, 4095])
-def test_automorphisms_substitute_a_power_of_x(rng, power):
-    ring, basis = make_ring(2048, [50, 40]), range(2)
+def test_automorphisms_substitute_a_power_of_x(device, rng, power):
+    ring, basis = make_ring(device, 2048, [50, 40]), range(2)
     values = rng.integers(-1000, 1000, 2048)
     spread = np.zeros(4096, int)
     spread[np.arange(2048) * power % 4096] = values
@@ -138,8 +139,8 @@ def test_automorphisms_substitute_a_power_of_x(rng, power):
 
 
 @pytest.mark.parametrize("width", [2, 32, 64, 128, 1024])
-def test_huge_and_sparse_coefficients_are_lifted_exactly(rng, width):
-    ring, basis = make_ring(1024, [50, 50, 40, 30]), range(4)
+def test_huge_and_sparse_coefficients_are_lifted_exactly(device, rng, width):
+    ring, basis = make_ring(device, 1024, [50, 50, 40, 30]), range(4)
     values = np.rint(rng.normal(size=width) * 2.0 ** rng.integers(0, 160, width))
     poly = ring.lift(values, basis)
     assert poly.width == (max(width, 32) if width <= 64 else 1024)
@@ -186,7 +187,7 @@ def test_matrix_products_are_exact(ring, seed, style, count):
 
 def test_any_number_of_threads_gives_the_same_bits(monkeypatch):
     monkeypatch.setattr(cpu, "_WORK_PER_THREAD", 1)
-    ring, results = make_ring(4096), []
+    ring, results = make_ring("cpu", 4096), []
     x, y = residues(ring, ALL, 0), residues(ring, ALL, 1)
     for ring.backend.threads in (1, 2, 3, 37):
         (result,) = divide(ring, ring.sums(ALL, [[(x, y)]], [5]), range(3, 12))

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numba
+import numpy as np
 
 from reticent.ckks.ring import memory, ntt, sums, winograd
 from reticent.ckks.ring.backend import Array, Table
@@ -32,7 +33,7 @@ class CpuBackend:
         return memory.allocate(limbs * width).reshape(limbs, width)
 
     def upload(self, array: Any) -> Array:
-        return array
+        return array if isinstance(array, np.ndarray) else array.get()
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

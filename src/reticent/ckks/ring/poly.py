@@ -39,7 +39,7 @@ class Poly:
         return range(self.address, self.address + step * len(self.basis), step)
 
     def on_host(self) -> NDArray[np.float64]:
-        return self.limbs
+        return self.limbs if isinstance(self.limbs, np.ndarray) else self.limbs.get()
 
     def __reduce__(self) -> str:
         raise TypeError("A polynomial holds an address, so it can't be copied or pickled.")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from reticent.ckks.errors import LevelError, MismatchError
+from reticent.ckks.ring.devices import Device
 from reticent.ckks.ring.poly import Poly
 from reticent.ckks.scheme.parameters import Parameters
 from reticent.ckks.scheme.scales import require_room
@@ -34,6 +35,10 @@ class Ciphertext:
         require_room(self.parameters, level, self.scale)
         basis = self.parameters.basis(level)
         return replace(self, parts=tuple(part.on(basis) for part in self.parts))
+
+    def to(self, device: Device) -> "Ciphertext":
+        """In that device's memory. An evaluator copies an operand from elsewhere at every use."""
+        return replace(self, parts=tuple(map(self.parameters.ring(device).adopt, self.parts)))
 
     def derived(
         self, parts: Iterable[Poly], scale: float | None = None, slots: int | None = None

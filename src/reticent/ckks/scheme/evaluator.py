@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from reticent.ckks.errors import LevelError, MismatchError, RangeError, ScaleError
 from reticent.ckks.ring.basis import divide
+from reticent.ckks.ring.devices import Device
 from reticent.ckks.ring.poly import Poly
 from reticent.ckks.ring.ring import Term
 from reticent.ckks.scheme.ciphertext import Ciphertext
@@ -26,11 +27,11 @@ class Evaluator:
     Scales that differ at one level are an error.
     """
 
-    def __init__(self, keys: EvaluationKeys) -> None:
+    def __init__(self, keys: EvaluationKeys, device: Device = "cpu") -> None:
         if not isinstance(keys, EvaluationKeys):
             raise MismatchError(f"An evaluator takes EvaluationKeys, not {type(keys).__name__}.")
-        self.parameters = keys.parameters
-        self.ring = keys.parameters.ring()
+        self.parameters, self.device = keys.parameters, device
+        self.ring = keys.parameters.ring(device)
         self.switcher = KeySwitcher(keys, self.ring)
         self.keys = self.switcher.keys
 

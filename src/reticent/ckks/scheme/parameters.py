@@ -8,7 +8,7 @@ from itertools import accumulate, count
 from typing import Self
 
 from reticent.ckks.errors import LevelError, MismatchError, ParameterError
-from reticent.ckks.ring.cpu import CpuBackend
+from reticent.ckks.ring.devices import Device, backend_of
 from reticent.ckks.ring.primes import MAX_PRIME_BITS, find_primes, is_prime
 from reticent.ckks.ring.ring import Ring
 from reticent.ckks.scheme.security import MODULUS_BITS, check_modulus
@@ -157,8 +157,8 @@ class Parameters:
         """The size of one bit-packed polynomial."""
         return sum(q.bit_length() for q in self.primes[basis.start : basis.stop]) * self.degree // 8
 
-    def ring(self) -> Ring:
-        return _ring(self.degree, self.primes)
+    def ring(self, device: Device = "cpu") -> Ring:
+        return _ring(self.degree, self.primes, device)
 
     def require_same(self, other: "Parameters", what: str) -> None:
         if other is not self and other != self:
@@ -166,8 +166,8 @@ class Parameters:
 
 
 @lru_cache(8)
-def _ring(degree: int, primes: tuple[int, ...]) -> Ring:
-    return Ring(degree, primes, CpuBackend())
+def _ring(degree: int, primes: tuple[int, ...], device: Device) -> Ring:
+    return Ring(degree, primes, backend_of(device))
 
 
 def _require(holds: bool, message: str) -> None:
