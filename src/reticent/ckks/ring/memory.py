@@ -1,6 +1,8 @@
 """Recycled memory for limbs. Faulting in fresh pages would add a quarter to a key switch."""
 
+import mmap
 import weakref
+from contextlib import suppress
 from itertools import count
 
 import numpy as np
@@ -37,7 +39,15 @@ def _take(size: int) -> NDArray[np.float64]:
             return block
     # Blocks that all began on a page boundary would compete for the same few cache sets.
     skipped = next(_serial) * 584 % 8192
-    return _aligned(size + skipped)[skipped:]
+    return _mapped(size + skipped)[skipped:]
+
+
+def _mapped(size: int) -> NDArray[np.float64]:
+    """Straight from the system, and back to it when freed. malloc would keep gigabytes of gaps."""
+    pages = mmap.mmap(-1, 8 * size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and may have them off
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.float64)
 
 
 def _release(block: NDArray[np.float64]) -> None:

@@ -33,6 +33,8 @@ class Ciphertext:
         if not 0 <= level <= self.level:
             raise LevelError(f"A ciphertext at level {self.level} can't be taken to level {level}.")
         require_room(self.parameters, level, self.scale)
+        if level == self.level:
+            return self
         basis = self.parameters.basis(level)
         return replace(self, parts=tuple(part.on(basis) for part in self.parts))
 

@@ -10,11 +10,13 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from numpy.typing import NDArray
 
+from reticent.ckks.ring.modular import kernel
 from reticent.ckks.ring.poly import Poly
 from reticent.ckks.ring.ring import Ring
 from reticent.ckks.scheme.security import NOISE_DEVIATION
 
 SEED_BYTES = 32
+_WORDS_AT_ONCE = 8200  # they stay in cache, and eight times this fills a limb of ring 2^16
 
 
 def _gaussian_thresholds() -> NDArray[np.uint64]:
@@ -60,14 +62,25 @@ def expand(ring: Ring, seed: bytes, index: int, basis: range) -> Poly:
     The stream's words are cut to the length of q, and those that are q or more are skipped.
     """
     poly = ring.empty(basis)
-    zeros = bytes(8 * ring.degree + 512)
+    zeros = bytes(8 * min(ring.degree + 64, _WORDS_AT_ONCE))
     for limb, q in zip(poly.limbs, ring.moduli(basis), strict=True):
         counter = q.to_bytes(8, "big") + index.to_bytes(4, "big") + bytes(4)
         stream = Cipher(algorithms.AES256(seed), modes.CTR(counter)).encryptor()
         filled = 0
         while filled < ring.degree:
-            words = np.frombuffer(stream.update(zeros), "<i8") & (1 << q.bit_length()) - 1
-            accepted = words[words < q][: ring.degree - filled]
-            np.subtract(accepted, q // 2, out=limb[filled : filled + len(accepted)])
-            filled += len(accepted)
+            words = np.frombuffer(stream.update(zeros), "<i8").astype(np.int64, copy=False)
+            filled += _accept(words, q, (1 << q.bit_length()) - 1, limb[filled:])
     return poly
+
+
+@kernel
+def _accept(words: NDArray[np.int64], q: int, mask: int, residues: NDArray[np.float64]) -> int:
+    """Fill `residues` from its start, as far as the words reach, and say how far."""
+    filled = 0
+    for word in words:
+        if word & mask < q:
+            residues[filled] = (word & mask) - q // 2
+            filled += 1
+            if filled == len(residues):
+                break
+    return filled

@@ -15,7 +15,8 @@ def pack(limb: NDArray[np.float64], q: int) -> bytes:
 
 def unpack(packed: bytes, q: int, limb: NDArray[np.float64]) -> None:
     """Fill `limb` from exactly len(limb) times bits(q) bits."""
-    _unpack(np.frombuffer(packed, "<u8").astype(np.uint64), q // 2, q.bit_length(), limb)
+    words = np.frombuffer(packed, "<u8").astype(np.uint64, copy=False)
+    _unpack(words, q // 2, q.bit_length(), limb)
     if limb.max() > q // 2:
         raise FormatError("The file is corrupt: a residue is larger than its prime.")
 
