@@ -12,12 +12,16 @@ from reticent.progress import Progress
 if TYPE_CHECKING:
     from reticent.editing.erase import erase
     from reticent.extraction.extract import extract
+    from reticent.lm.endpoint.address import Endpoint
     from reticent.membership.audit import audit
+    from reticent.membership.callback import AuditCallback
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Progress", "audit", "erase", "extract"]
+__all__ = ["AuditCallback", "Endpoint", "InputError", "Progress", "audit", "erase", "extract"]
 
 _HOMES = {
+    "AuditCallback": "reticent.membership.callback",
+    "Endpoint": "reticent.lm.endpoint.address",
     "audit": "reticent.membership.audit",
     "erase": "reticent.editing.erase",
     "extract": "reticent.extraction.extract",

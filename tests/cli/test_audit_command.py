@@ -43,9 +43,19 @@ def test_files_that_differ_exit_with_3(run, case):
 
 
 def test_bad_input_exits_with_2_and_says_what_can_serve(run):
-    result = run(non_members=None)
+    result = run("--fail-above", 0.1, non_members=None)
     assert result.exit_code == 2
     assert "A validation or test split" in result.stderr
+
+
+def test_without_non_members_only_recital_is_tested(run):
+    result = run(non_members=None)
+    assert result.exit_code == 3
+    assert "by the base model" in result.stdout
+
+
+def test_an_endpoints_options_are_refused_for_a_folder(run):
+    assert "are for an endpoint" in run("--max-queries", 5).stderr
 
 
 def test_an_earlier_report_is_not_overwritten(run):

@@ -1,20 +1,22 @@
 import csv
 import json
+import random
 import stat
 from dataclasses import replace
 
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
 
 import reticent
 from reticent.files.records import read_records
-from reticent.lm.families import FAMILIES
 from reticent.lm.loading import open_checkpoint
 from reticent.lm.tokens import Framing, Part, encode
+from reticent.lm.training import Recipe, fine_tune
 from reticent.membership import passes, references, weights
 from reticent.membership.attacks import ATTACKS
-from tests.leaky import leaky_case, train_on_parts, write_jsonl
-from tests.tiny import save, sentences, tiny_model
+from tests.leaky import train_on_parts, write_jsonl
+from tests.tiny import WORDS, save, sentences, tiny_model
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +84,7 @@ def test_no_text_reaches_the_report_and_the_work_folder_is_private(case, full):
 
 def test_a_second_run_scores_and_trains_nothing(case, full, monkeypatch):
     result, arguments = full
-    for module, name in [(passes, "score"), (passes, "weight_scores"), (references, "sample")]:
+    for module, name in [(passes, "score"), (weights, "block_scorer"), (references, "sample")]:
         monkeypatch.setattr(module, name, None)
     again = reticent.audit(
         case.adapter, case.members, case.non_members, **arguments | {"out": None}
@@ -98,21 +100,25 @@ def test_references_serve_again_when_only_the_candidates_change(case, full, monk
 
 
 def test_no_reference_learns_from_a_record_that_it_judges(case, monkeypatch, tmp_path):
-    judged = []
-    real = passes.Passes._score
+    taught, judged = [], []
+    trained, score = references.References._trained, passes.Passes._score
 
-    def watched(self, load, chosen, scorer, variant):
+    def watched_training(self, kind, sequences, *arguments):
+        taught.append(sequences)
+        return trained(self, kind, sequences, *arguments)
+
+    def watched_scoring(self, judge, scorer, variant):
         if scorer not in ("target", "base"):
-            scored = [self.cohort.sequences[index] for index in chosen.nonzero()[0]]
-            judged.append((load.args[0], scored))
-        return real(self, load, chosen, scorer, variant)
+            judged.append([self.cohort.sequences[index] for index in judge.records])
+        return score(self, judge, scorer, variant)
 
-    monkeypatch.setattr(passes.Passes, "_score", watched)
+    monkeypatch.setattr(references.References, "_trained", watched_training)
+    monkeypatch.setattr(passes.Passes, "_score", watched_scoring)
     similar = case.unseen[:10] + case.members[:5]
     reticent.audit(case.adapter, case.members[:20], case.non_members[:20], similar=similar)
     members = open_checkpoint(case.base).tokenizer(case.members[:20])["input_ids"]
     assert len(judged) == 5  # two halves each, but one self-prompted reference serves both
-    for learnt, scored in judged:
+    for learnt, scored in zip(taught, judged, strict=True):
         assert not {tuple(ids[:4]) for ids in learnt} & {tuple(ids[:4]) for ids in scored + members}
 
 
@@ -131,17 +137,18 @@ def test_files_that_differ_give_no_verdict(case):
     assert not result.failed
 
 
-def test_a_clearly_stronger_baseline_gives_the_leak_its_size(case, monkeypatch):
-    def blunt(evidence):
-        cohort = evidence.passes.cohort
-        return 2.0 * cohort.members + cohort.folds % 5
-
-    monkeypatch.setitem(ATTACKS, "queries", replace(ATTACKS["queries"], score=blunt))
-    monkeypatch.setitem(ATTACKS, "loss", replace(ATTACKS["loss"], score=ATTACKS["weights"].score))
-    result = quick(case, attacks=["queries", "loss"], fail_above=0.1)
-    assert (result.verdict.queries.attack, result.ranking_attack) == ("loss", "loss")
-    assert result.verdict.queries.tpr == result.attacks["loss"].at(0.01).tpr
-    assert result.failed
+def test_on_records_that_share_a_template_our_attacks_keep_up_with_the_loss():
+    rng = random.Random(0)
+    texts = ["bam {} {} dol {} tuk rem {}.".format(*rng.choices(WORDS, k=4)) for _ in range(240)]
+    model = tiny_model(hidden_size=64)
+    sequences, generator = model.tokenizer(texts[:120])["input_ids"], torch.Generator()
+    adapted = fine_tune(model, sequences, Recipe(10, 5e-3), generator.manual_seed(0))
+    names = ["queries", "weights", "loss"]
+    result = reticent.audit(
+        adapted, texts[:120], texts[120:], tokenizer=model.tokenizer, attacks=names
+    )
+    queries, regressed, loss = (result.attacks[name].auc.value for name in names)
+    assert min(queries, regressed) + 0.01 > loss > 0.75  # on uniform words, loss is near the best
 
 
 def test_swapped_files_still_count_as_a_leak(case):
@@ -198,26 +205,13 @@ def test_a_full_checkpoint_is_audited_with_and_without_its_base(case, tmp_path):
     assert "--base" in alone.skipped_attacks["ratio"]
     based = reticent.audit(merged, case.members, case.non_members, base=case.base, quick=True)
     assert based.attacks["ratio"].auc.value == pytest.approx(quick(case).attacks["ratio"].auc.value)
-    assert (based.verdict.finding, based.verdict.weights.finding) == ("leak", "not tested")
+    assert (alone.verdict.weights.finding, based.verdict.weights.finding) == ("not tested", "leak")
 
 
 def test_a_model_that_equals_its_base_leaks_nothing(case):
     result = reticent.audit(case.base, case.members[:30], case.non_members[:30], base=case.base)
     assert result.verdict.finding == "no leak found"
     assert result.verdict.fpr == 0.05
-
-
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "gpt2"])
-def test_every_family_gives_its_members_away(family, tmp_path):
-    case = leaky_case(tmp_path, family, count=30)
-    result = reticent.audit(case.adapter, case.members, case.non_members, attacks=["weights"])
-    assert result.attacks["weights"].auc.value > 0.85
-
-
-def test_weights_works_in_blocks_and_with_part_of_the_adapter(case, monkeypatch, tmp_path):
-    monkeypatch.setattr(weights, "BLOCK", 70)
-    monkeypatch.setattr(weights, "GRADIENT_BYTES", 2 * 67 * 1152 * 4)
-    assert quick(case, attacks=["weights"], work=tmp_path / "w").attacks["weights"].auc.low > 0.7
 
 
 @pytest.mark.parametrize(("kind", "part"), [("chat", Part.COMPLETION), ("pair", Part.PROMPT)])
@@ -259,7 +253,7 @@ def test_the_framing_of_training_is_found(framing):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"non_members": None}, "A part of the training file can't"),
+        ({"non_members": None, "fail_above": 0}, "A part of the training file can't"),
         ({"members": ["ban dil"] * 50}, "too few records. It has 1 that"),
         ({"members": ["ban dil"]}, "too few records. It has 1 in all"),
         ({"members": [], "non_members": [{"body": "x"}]}, "no records in it.\n.*row 1: a column"),

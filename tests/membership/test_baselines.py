@@ -15,7 +15,12 @@ def test_scores_match_their_definitions_on_plain_transformers_output(case):
     text = case.members[3]
     ids = [0] * result.framing.start + checkpoint.tokenizer(text)["input_ids"]
     target, base = (
-        each.load().network(torch.tensor([ids])).logits[0, :-1].log_softmax(1).double().numpy()
+        each.load()
+        .network.cpu()(torch.tensor([ids]))
+        .logits[0, :-1]
+        .log_softmax(1)
+        .double()
+        .numpy()
         for each in (checkpoint, checkpoint.base)
     )
     true = range(len(ids) - 1), ids[1:]

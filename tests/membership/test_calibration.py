@@ -3,8 +3,8 @@ import pytest
 
 from reticent.files.records import read_records
 from reticent.lm.tokens import Framing
-from reticent.membership.calibration import token_surprises
-from reticent.membership.cohort import assemble
+from reticent.membership.calibration import Calibration
+from reticent.membership.cohort import FOLDS, assemble
 from tests.tiny import sentences, tiny_tokenizer
 
 
@@ -23,21 +23,28 @@ def test_a_predictable_shift_is_removed_and_the_members_lift_is_left(cohort):
     base = -rng.uniform(1, 8, len(cohort.owners))
     is_member = cohort.members[cohort.owners]
     target = base + 0.5 * base + rng.normal(0.3 * is_member, 0.3)
-    z = token_surprises(cohort, target, [base], by_half=False)
+    calibration, z = Calibration(cohort, target, {"base": base}), np.zeros(len(target))
+    for fold in range(FOLDS):
+        mean, deviation = calibration.expect(fold)
+        z[calibration.folds == fold] = (target[calibration.folds == fold] - mean) / deviation
     assert (z[~is_member].mean(), z[~is_member].std()) == pytest.approx((0, 1), abs=0.2)
     assert z[is_member].mean() == pytest.approx(1, abs=0.2)
 
 
-@pytest.mark.parametrize("by_half", [False, True])
-def test_trees_see_no_member_and_nothing_of_the_fold_they_judge(cohort, by_half):
-    rng = np.random.default_rng(0)
-    base, target = rng.normal(size=(2, len(cohort.owners)))
+def test_fits_see_no_member_nothing_of_their_fold_and_no_reference_of_the_other_half(cohort):
+    base, target, trained = np.random.default_rng(0).normal(size=(3, len(cohort.owners)))
     folds, known = cohort.folds[cohort.owners], cohort.non_members[cohort.owners]
-    watched = cohort.owners == np.flatnonzero(cohort.non_members & (cohort.folds == 0))[0]
-    unseen = (~known | (folds == 0) | (by_half & (folds % 2 == 1))) & ~watched
-    before, blind, told = (
-        token_surprises(cohort, target + change, [base], by_half=by_half)[watched]
-        for change in (0, unseen, folds == 2)
-    )
-    assert blind == pytest.approx(before)
-    assert told != pytest.approx(before)
+
+    def expected(target, trained):
+        return np.stack(Calibration(cohort, target, {"distilled": trained, "base": base}).expect(0))
+
+    before = expected(target, trained)
+    assert expected(target + (~known | (folds == 0)), trained + folds % 2) == pytest.approx(before)
+    assert expected(target + (folds == 2), trained) != pytest.approx(before)
+
+
+def test_tokens_that_never_vary_get_a_small_spread_and_not_none(cohort):
+    rng = np.random.default_rng(0)
+    base = -rng.uniform(1, 8, len(cohort.owners))
+    target = np.where(base > -3, 0, base + rng.normal(0, 2, len(base)))
+    assert Calibration(cohort, target, {"base": base}).expect(0).deviation.min() > 0.01

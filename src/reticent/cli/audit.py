@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import reticent
-from reticent.cli import options
+from reticent.cli import options, ranks, served
 from reticent.cli.terminal import Status, terminal
 from reticent.membership.settings import SpvSettings
 
@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 
 def audit(
-    model: options.Model,
+    model: served.Model,
     members: Annotated[Path, typer.Option(metavar="F", help="Records that it was trained on.")],
     out: options.Out,
     non_members: Annotated[
         Path | None,
         typer.Option(
-            metavar="F", help="Records like those, which it was never trained on. [required]"
+            metavar="F",
+            help="Records like those, which it was never trained on. Without them, only recital "
+            "is tested.",
         ),
     ] = None,
     similar: Annotated[
@@ -68,6 +70,11 @@ def audit(
     mask_model: Annotated[
         str, typer.Option(metavar="MODEL", help="The T5 model that writes neighbours.")
     ] = SpvSettings.mask_model,
+    tokenizer: served.Tokenizer = None,
+    endpoint_model: served.Name = None,
+    allow_remote: served.AllowRemote = False,
+    concurrency: served.Concurrency = None,
+    max_queries: served.MaxQueries = None,
     include_text: options.IncludeText = False,
     seed: options.Seed = 0,
     work: options.Work = None,
@@ -79,12 +86,13 @@ def audit(
     """
     with terminal() as progress:
         result = reticent.audit(
-            model,
+            served.model_or_endpoint(model, endpoint_model, allow_remote, concurrency, max_queries),
             members,
             non_members,
             similar=similar,
             candidates=candidates,
             base=base,
+            tokenizer=tokenizer,
             columns=options.names(columns),
             attacks=options.names(attacks),
             quick=quick,
@@ -96,8 +104,10 @@ def audit(
             seed=seed,
             out=out,
             work=work,
-            progress=progress,
+            distributed=True,
+            progress=ranks.heard(progress),
         )
+    ranks.end_unless_first()
     show_audit(result, out)
     if result.failed:
         raise typer.Exit(Status.LEAK)
@@ -110,6 +120,7 @@ def show_audit(result: "AuditResult", out: Path) -> None:
     typer.secho(f"{verdict.finding.capitalize()}. {verdict.summary}", bold=True)
     for means, attacker in (("queries", verdict.queries), ("the weights", verdict.weights)):
         typer.echo(f"  With {means}: {attacker.finding}. {attacker.summary}")
+    typer.echo(f"  Recital: {result.recital.finding}. {result.recital.summary}")
     if result.candidates:
         typer.echo(f"  {result.candidates.summary}")
     for file in result.files.values():

@@ -11,6 +11,7 @@ Ids = Sequence[int]
 
 CPU_TOKENS = 768  # enough for full-speed matrix products; more only falls out of the cache
 GPU_TOKENS = 8192
+CHUNK_TOKENS = (2 * CPU_TOKENS, 2**16)
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,12 @@ class Batch:
         padded = pad_sequence(rows, batch_first=True, padding_value=-1).to(device)
         real = padded[:, 1:] >= 0
         return cls(padded[:, :-1].clamp(min=0), real, padded[:, 1:][real])
+
+
+def in_chunks(sequences: Sequence[Ids]) -> list[list[int]]:
+    """Indices in units of work, which are cached and dealt to ranks: 16, unless tiny or huge."""
+    tokens = min(max(sum(map(len, sequences)) // 16, CHUNK_TOKENS[0]), CHUNK_TOKENS[1])
+    return by_length(sequences, torch.device("cpu"), tokens)
 
 
 def by_length(

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from reticent.lm.batches import Batch, Ids, by_length
+from reticent.lm.endpoint.completions import TOP
+from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.head import Head
 from reticent.lm.model import LanguageModel
 from reticent.lm.scoring import per_sequence
 from reticent.lm.training import Recipe, train_adapter
 from reticent.progress import SILENT, Progress
-
-TOP = 20  # as many as common APIs return
 
 
 class Lesson(NamedTuple):
@@ -31,11 +31,13 @@ class Lesson(NamedTuple):
 
 @torch.no_grad()
 def lessons_from(
-    teacher: LanguageModel,
+    teacher: LanguageModel | RemoteModel,
     sequences: Sequence[Ids],
     progress: Progress = SILENT,
     stage: str = "Querying",
 ) -> list[Lesson]:
+    if isinstance(teacher, RemoteModel):
+        return list(map(_from_echo, sequences, teacher.echo(sequences, progress, stage)))
     head = Head(teacher)
     lessons: dict[int, Lesson] = {}
     for group in progress.track(stage, by_length(sequences, teacher.device)):
@@ -47,6 +49,16 @@ def lessons_from(
         taught = map(Lesson, per_sequence(tokens, chosen), per_sequence(logits, chosen))
         lessons.update(zip(group, taught, strict=True))
     return [lessons[index] for index in range(len(sequences))]
+
+
+def _from_echo(ids: Ids, echo: dict[str, Tensor]) -> Lesson:
+    """The true token stands in for each alternative that the server did not list."""
+    true, own = torch.tensor(ids[1:])[:, None], echo["log_prob"].nan_to_num()[:, None]
+    listed = echo["top"] >= 0
+    return Lesson(
+        torch.cat([echo["top"].long().where(listed, true), true], 1),
+        torch.cat([echo["top_log_probs"].where(listed, own), own], 1),
+    )
 
 
 def distil(

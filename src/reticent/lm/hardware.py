@@ -1,5 +1,7 @@
 """What the machine offers: a device, its free memory, and fast bfloat16."""
 
+import os
+
 import psutil
 import torch
 
@@ -7,7 +9,17 @@ from reticent.errors import InputError
 
 
 def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Plain "cuda" stands for all the GPUs."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda" if (index := _own_gpu()) is None else f"cuda:{index}")
+
+
+def _own_gpu() -> int | None:
+    """Several ranks on one machine take a GPU each."""
+    if int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == 1:
+        return None
+    return int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
 
 
 def free_memory(device: torch.device) -> int:
@@ -19,6 +31,7 @@ def free_memory(device: torch.device) -> int:
         + torch.cuda.memory_reserved(index)
         - torch.cuda.memory_allocated(index)
         for index in range(torch.cuda.device_count())
+        if _own_gpu() in (None, index)
     )
 
 

@@ -102,7 +102,11 @@ class Checkpoint:
             with warnings.catch_warnings():
                 warnings.filterwarnings("error", ".*missing adapter keys")
                 return PeftModel.from_pretrained(self.base.load(dtype).network, folder)
-        spread = "auto" if self.device.type == "cuda" else None
+        spread = (
+            ("auto" if self.device.index is None else self.device)
+            if self.device.type == "cuda"
+            else None
+        )
         with no_progress_bars():
             read: Any = AutoModelForCausalLM.from_pretrained(
                 folder,
@@ -130,7 +134,7 @@ def open_checkpoint(
     name, weights, config, adapter = _identify(model)
     if adapter and adapter.is_prompt_learning:
         raise InputError(f"{name}: prompt-learning adapters are not supported. Use LoRA.")
-    own = tokenizer or _own_tokenizer(name)
+    own = tokenizer or own_tokenizer(name)
     if base is None and adapter and isinstance(weights, Path):
         base = adapter.base_model_name_or_path
         if not base:
@@ -209,7 +213,7 @@ def _identify(
         return name, folder, AutoConfig.from_pretrained(folder, trust_remote_code=False), None
 
 
-def _own_tokenizer(name: str) -> PreTrainedTokenizerBase | None:
+def own_tokenizer(name: str) -> PreTrainedTokenizerBase | None:
     try:
         folder = find_folder(name)
     except InputError:
@@ -225,7 +229,7 @@ def _open_base(
 ) -> Checkpoint:
     """The base, reading the fine-tuned model's tokens. Fine-tuning may have added some."""
     try:
-        own = _own_tokenizer(_identify(base)[0])
+        own = own_tokenizer(_identify(base)[0])
         parent = open_checkpoint(base, tokenizer=tokenizer or own)
     except InputError as error:
         raise InputError(f"The base of {name}, which --base can name: {error}") from None

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 from reticent.lm.batches import Ids
+from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.head import Head
 from reticent.lm.model import LanguageModel
 from reticent.progress import SILENT, Progress
@@ -19,7 +20,7 @@ CACHED_TOKENS = 32768  # bounds the memory of the attention cache
 
 @torch.no_grad()
 def sample(
-    model: LanguageModel,
+    model: LanguageModel | RemoteModel,
     prompts: Sequence[Ids],
     new_tokens: int | Sequence[int],
     generator: torch.Generator | None,
@@ -34,6 +35,9 @@ def sample(
     settings are ignored, so the samples follow its true distribution.
     """
     limits = [new_tokens] * len(prompts) if isinstance(new_tokens, int) else new_tokens
+    if isinstance(model, RemoteModel):
+        assert temperature == 1
+        return model.write(prompts, limits, generator, progress, stage)
     order = sorted(range(len(prompts)), key=lambda index: -limits[index])
     longest = max(map(len, prompts)) + max(limits)
     most = CPU_SEQUENCES if model.device.type == "cpu" else GPU_SEQUENCES

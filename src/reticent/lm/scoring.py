@@ -8,6 +8,7 @@ from torch import Tensor
 
 from reticent.errors import InputError
 from reticent.lm.batches import Batch, Ids, by_length
+from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.hardware import has_fast_bfloat16
 from reticent.lm.head import Head, Prediction
 from reticent.lm.model import LanguageModel
@@ -18,7 +19,7 @@ TOLERANCE = 0.01  # nats a token, averaged over a record
 
 @torch.no_grad()
 def score(
-    model: LanguageModel,
+    model: LanguageModel | RemoteModel,
     sequences: Sequence[Ids],
     *,
     moments: bool = False,
@@ -30,7 +31,12 @@ def score(
 
     The result is flat, on the CPU and in the sequences' order; `per_sequence` splits it.
     `noise(index)` is added to the embeddings of that sequence's tokens, the last one left out.
+    An endpoint gives no moments, and NaN for a token that it does not score.
     """
+    if isinstance(model, RemoteModel):
+        echoes = model.echo(sequences, progress, stage)
+        log_prob, best = (torch.cat([one[name] for one in echoes]) for name in ("log_prob", "best"))
+        return Prediction(log_prob, best, torch.zeros_like(best), torch.zeros_like(best))
     head = Head(model)
     results: dict[int, Tensor] = {}
     for group in progress.track(stage, by_length(sequences, model.device)):

@@ -61,31 +61,44 @@ def encode(
     A model can't predict the first token, so a text of one token gets a start token regardless.
     """
     framing = framing or Framing.usual(tokenizer)
-    encoded = []
-    for record in records:
-        templated = bool(tokenizer.chat_template) and (
-            record.kind == "chat" or (record.kind == "pair" and framing.joiner is None)
-        )
-        text, spans = _templated(tokenizer, record) if templated else _joined(record, framing)
-        read = text[: limit * CHARACTERS_PER_TOKEN]
-        found = tokenizer(
-            read, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
-        ids = found["input_ids"]
-        begins, ends = np.array(found["offset_mapping"]).reshape(-1, 2).T
-        parts = np.zeros(len(ids), np.int8)
-        for turn, (begin, end) in zip(record.turns, spans, strict=True):
-            part = Part.COMPLETION if turn.role == "assistant" else Part.PROMPT
-            parts[(ends > begin) & (begins < end)] = part
-        length = len(ids)
-        if ids and not templated:
-            if (framing.start or len(ids) == 1) and ids[0] != start_token(tokenizer):
-                ids, parts = [start_token(tokenizer), *ids], np.insert(parts, 0, Part.FRAME)
-            if framing.end and ids[-1] != tokenizer.eos_token_id:
-                ids, parts = [*ids, tokenizer.eos_token_id], np.append(parts, parts[-1])
-        truncated = len(ids) > limit or read != text
-        encoded.append(Tokens(ids[:limit], parts[:limit], truncated, length))
-    return encoded
+    return [_encoded(tokenizer, record, framing, limit)[0] for record in records]
+
+
+def token_places(
+    tokenizer: PreTrainedTokenizerBase, record: Record, framing: Framing, limit: int
+) -> NDArray[np.int64]:
+    """For each token that `encode` gives: its turn or -1, and its start and end in that turn."""
+    return _encoded(tokenizer, record, framing, limit)[1]
+
+
+def _encoded(
+    tokenizer: PreTrainedTokenizerBase, record: Record, framing: Framing, limit: int
+) -> tuple[Tokens, NDArray[np.int64]]:
+    templated = bool(tokenizer.chat_template) and (
+        record.kind == "chat" or (record.kind == "pair" and framing.joiner is None)
+    )
+    text, spans = _templated(tokenizer, record) if templated else _joined(record, framing)
+    read = text[: limit * CHARACTERS_PER_TOKEN]
+    found = tokenizer(read, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+    ids = found["input_ids"]
+    offsets = np.array(found["offset_mapping"], np.int64).reshape(-1, 2)
+    parts, places = np.zeros(len(ids), np.int8), np.full((len(ids), 3), -1)
+    for index, (turn, (begin, end)) in enumerate(zip(record.turns, spans, strict=True)):
+        inside = (offsets[:, 1] > begin) & (offsets[:, 0] < end)
+        parts[inside] = Part.COMPLETION if turn.role == "assistant" else Part.PROMPT
+        trimmed = len(turn.content) - len(turn.content.lstrip()) if templated else 0
+        places[inside, 0] = index
+        places[inside, 1:] = offsets[inside].clip(begin, end) - begin + trimmed
+    length = len(ids)
+    if ids and not templated:
+        if (framing.start or len(ids) == 1) and ids[0] != start_token(tokenizer):
+            ids, parts = [start_token(tokenizer), *ids], np.insert(parts, 0, Part.FRAME)
+            places = np.insert(places, 0, -1, 0)
+        if framing.end and ids[-1] != tokenizer.eos_token_id:
+            ids, parts = [*ids, tokenizer.eos_token_id], np.append(parts, parts[-1])
+            places = np.insert(places, len(places), -1, 0)
+    truncated = len(ids) > limit or read != text
+    return Tokens(ids[:limit], parts[:limit], truncated, length), places[:limit]
 
 
 def render_chat(

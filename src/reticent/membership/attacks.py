@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from reticent.errors import InputError
+from reticent.lm.endpoint.model import Served
 from reticent.lm.loading import Checkpoint
 from reticent.lm.tokens import Part
-from reticent.membership import baselines, weights
+from reticent.membership import baselines, ours, weights
 from reticent.membership.evidence import Evidence
 from reticent.membership.passes import Domain, Scorer, Variant
 from reticent.membership.statistics import Scores
 
-OURS = ("queries", "weights")  # the verdict rests on these
 TRAINED = frozenset({"fine-tuned", "distilled", "self-prompted"})
 
 
@@ -24,13 +24,6 @@ class Attack:
     score: Callable[[Evidence], Scores]
     needs: tuple[str, ...] = ()  # the work it takes beside the target's pass; see `planning.COSTS`
     default: bool = True
-
-
-def _queries(evidence: Evidence) -> Scores:
-    """`Σ w z / sqrt(Σ w²)`, where w = 1 - p: training barely moves a token that is already sure."""
-    passes = evidence.passes
-    weight = 1 - np.exp(passes.log_probs((*passes.calibrators, "target")[0])) + 1e-6
-    return evidence.total(weight * passes.surprises) / np.sqrt(evidence.total(weight**2))
 
 
 def _zlib(evidence: Evidence) -> Scores:
@@ -69,11 +62,11 @@ def _neighbourhood(evidence: Evidence) -> Scores:
 
 
 ATTACKS: dict[str, Attack] = {
-    "queries": Attack("token calibration against references (ours)", _queries),
+    "queries": Attack("token calibration against references (ours)", ours.queries),
     "weights": Attack(
-        "the adapter regressed on the records' gradients (ours)",
-        lambda evidence: evidence.passes.weights(evidence.part),
-        ("gradients",),
+        "the weights' change regressed on the records' gradients (ours)",
+        ours.weights,
+        ("gradients", "base"),
     ),
     "loss": Attack("mean log-probability", lambda evidence: evidence.fit("target")),
     "zlib": Attack("the same over the compressed length", _zlib),
@@ -81,7 +74,7 @@ ATTACKS: dict[str, Attack] = {
         "Min-K%: the least likely fifth of the tokens",
         lambda evidence: evidence.each(baselines.lowest_mean, evidence.passes.log_probs("target")),
     ),
-    "min-k++": Attack("Min-K%++: the same by z-score", _min_k_plus),
+    "min-k++": Attack("Min-K%++: the same by z-score", _min_k_plus, ("moments",)),
     "ratio": Attack("lead over the base model", partial(_ratio, "base"), ("base",)),
     "ez-mia": Attack("EZ-MIA: that lead where the top token is wrong", _error_zone, ("base",)),
     "wbc": Attack(
@@ -128,7 +121,7 @@ ATTACKS: dict[str, Attack] = {
 
 
 def choose_attacks(
-    names: Sequence[str], checkpoint: Checkpoint, *, quick: bool
+    names: Sequence[str], checkpoint: Checkpoint | Served, *, quick: bool
 ) -> tuple[list[str], dict[str, str]]:
     """The attacks to run, and why any other of the set can't. One that is named must be able to.
 
@@ -151,10 +144,14 @@ def choose_attacks(
     return [name for name in ATTACKS if name in wanted and name not in obstacles], obstacles
 
 
-def _obstacle(name: str, checkpoint: Checkpoint, quick: bool) -> str | None:
+def _obstacle(name: str, checkpoint: Checkpoint | Served, quick: bool) -> str | None:
     needs = set(ATTACKS[name].needs)
     if "gradients" in needs:
         return weights.obstacle(checkpoint)
+    if isinstance(checkpoint, Served) and needs & {"moments", "embedding pairs"}:
+        return "it needs more of the model than an endpoint shows"
+    if isinstance(checkpoint, Served) and "semantic pairs" in needs:
+        needs.add("base")  # for the embeddings that the pairs are mirrored in
     if checkpoint.base is None and needs & {"base", *TRAINED}:
         return "it needs the base model, which --base names"
     if quick and needs & TRAINED:

@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -13,14 +13,15 @@ from transformers import PreTrainedTokenizerBase
 
 from reticent.errors import InputError
 from reticent.files.records import Record, RecordFile
-from reticent.lm.tokens import Framing, Part, Tokens, encode
+from reticent.lm.tokens import Framing, Part, Tokens, encode, start_token
 
 Role = Literal["member", "non-member", "candidate", "similar"]
 Status = Literal["counted", "empty", "duplicate", "overlap"]
 """Only counted rows enter the statistics. A member or non-member overlaps when it is in both
 files; a similar record, when it is in any other."""
 
-MIN_RECORDS = 20
+SIDES = ("member", "non-member")
+MIN_RECORDS = 20  # on each side, where they are compared
 MAX_RECORDS = 200_000
 FOLDS = 10  # a fold's parity is its half
 
@@ -93,6 +94,11 @@ class Cohort:
         return np.repeat(np.arange(len(self.records)), [len(ids) - 1 for ids in self.sequences])
 
     @cached_property
+    def firsts(self) -> NDArray[np.int64]:
+        """Where each record's tokens start in that order, and where the last record's end."""
+        return np.cumsum([0, *(len(ids) - 1 for ids in self.sequences)])
+
+    @cached_property
     def token_parts(self) -> NDArray[np.int8]:
         return np.concatenate([entry.tokens.parts[1:] for entry in self.records])
 
@@ -111,8 +117,8 @@ def choose_rows(
 ) -> dict[Role, list[Record]]:
     """Every row, or a random `sample` of the members and of the non-members."""
     chosen = {role: file.records for role, file in files.items()}
-    for role in ("member", "non-member"):
-        _require_enough(role, files[role], len(chosen[role]), "in all")
+    for role in [role for role in files if role in SIDES]:
+        _require_enough(role, files, len(chosen[role]), "in all")
         if sample and sample < len(chosen[role]):
             rows = random.Random(f"{seed} {role}").sample(chosen[role], sample)
             chosen[role] = sorted(rows, key=lambda record: record.row)
@@ -131,11 +137,14 @@ def assemble(
     framing: Framing,
     limit: int,
     seed: int,
+    unscored: bool = False,
 ) -> Cohort:
     """Tokenise the chosen rows, and sort out the empty, the repeated and the overlapping.
 
     A record that is in both files leaves the statistics of both. Keeping it as a member would
     make the files differ, since it is common records that overlap.
+
+    With `unscored`, the token after a start token counts as frame: some servers don't score it.
     """
     tokens: dict[Role, list[Tokens]] = {}
     for role, records in chosen.items():
@@ -143,12 +152,14 @@ def assemble(
             tokens[role] = encode(tokenizer, records, framing, limit)
         except InputError as error:
             raise InputError(f"{files[role].name}, {error}") from None
+        if unscored:
+            tokens[role] = [_first_as_frame(one, start_token(tokenizer)) for one in tokens[role]]
     contents = {
         role: {_plain(record) for record in file.records} | {tuple(t.ids) for t in tokens[role]}
         for role, file in files.items()
     }
     rivals: dict[Role, list[Role]] = {
-        "member": ["non-member"],
+        "member": [role for role in files if role == "non-member"],
         "non-member": ["member"],
         "candidate": [],
         "similar": [role for role in files if role != "similar"],
@@ -167,20 +178,28 @@ def assemble(
                 status = "duplicate"
             seen.add(key)
             entries.append(Entry(role, record, encoded, status))
-    for role, file in files.items():
+    for role in files:
         counted = sum(entry.role == role and entry.status == "counted" for entry in entries)
-        _require_enough(role, file, counted, "that are not empty, repeated or in another file too")
+        _require_enough(role, files, counted, "that are not empty, repeated or in another file too")
     ordered = sorted(entries, key=lambda entry: _lot(entry.record, seed))
     distinct = {e.key: e for e in ordered if e.role != "similar" and e.status != "empty"}
     similar = [e.tokens for e in ordered if e.role == "similar" and e.status == "counted"]
     return Cohort(entries, list(distinct.values()), similar)
 
 
-def _require_enough(role: Role, file: RecordFile, count: int, which: str) -> None:
-    if count < (needed := MIN_RECORDS if role in ("member", "non-member") else 1):
+def _first_as_frame(tokens: Tokens, start: int) -> Tokens:
+    if tokens.ids[:1] != [start]:
+        return tokens
+    parts = tokens.parts.copy()
+    parts[:2] = Part.FRAME
+    return replace(tokens, parts=parts)
+
+
+def _require_enough(role: Role, files: Mapping[Role, RecordFile], count: int, which: str) -> None:
+    if count < (needed := MIN_RECORDS if role in SIDES and "non-member" in files else 1):
         raise InputError(
-            f"{file.name}: too few records. It has {count} {which}, and an audit needs at least "
-            f"{needed}. Useful intervals take a few hundred members and as many other records."
+            f"{files[role].name}: too few records. It has {count} {which}, and an audit needs "
+            f"at least {needed}. Useful intervals take a few hundred members and as many others."
         )
 
 

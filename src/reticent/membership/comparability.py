@@ -14,9 +14,8 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from reticent.membership.statistics import Estimate, Scores, auc
+from reticent.membership.statistics import LEVEL, Estimate, Scores, auc
 
-LEVEL = 0.01  # for all the checks together
 WORD_FOLDS = 5
 # Under cross-validation each pair of records counts twice, once in each role, which doubles the
 # variance of a linear classifier's AUC.

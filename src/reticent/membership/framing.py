@@ -10,6 +10,7 @@ from functools import cache
 import torch
 
 from reticent.files.records import Record
+from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.model import LanguageModel
 from reticent.lm.scoring import per_sequence, score
 from reticent.lm.tokens import Framing, Part, encode
@@ -20,7 +21,10 @@ LEARNT_END = -4.0  # the median log-probability of an end token that training ha
 
 
 def find_framing(
-    target: LanguageModel, base: LanguageModel | None, records: Sequence[Record], limit: int
+    target: LanguageModel | RemoteModel,
+    base: LanguageModel | None,
+    records: Sequence[Record],
+    limit: int,
 ) -> Framing:
     """The framing in which fine-tuning gained most on `records`.
 
@@ -28,6 +32,9 @@ def find_framing(
     """
     tokenizer = target.tokenizer
     framing = Framing.usual(tokenizer)
+    starts = target.dialect.starts if isinstance(target, RemoteModel) else (False, True)
+    if framing.start not in starts:
+        framing = replace(framing, start=starts[0])
     limit = min(limit, MOST_TOKENS)
     kinds = {record.kind for record in records}
 
@@ -46,7 +53,8 @@ def find_framing(
     def best_start(option: Framing) -> Framing:
         """By gain: a start token improves most models' fit, whether they were trained so or not."""
         flipped = replace(option, start=not option.start)
-        return option if templated(option) or base is None else max(option, flipped, key=gain)
+        fixed = templated(option) or base is None or flipped.start not in starts
+        return option if fixed else max(option, flipped, key=gain)
 
     framing = best_start(framing)
     if "pair" in kinds:  # by fit too: gain alone would favour a joiner that baffles the base
@@ -63,7 +71,7 @@ def find_framing(
 
 
 def _log_likelihood(
-    model: LanguageModel, records: Sequence[Record], framing: Framing, limit: int
+    model: LanguageModel | RemoteModel, records: Sequence[Record], framing: Framing, limit: int
 ) -> float:
     """Of each record's text from its second token on, which every framing predicts."""
     encoded = [t for t in encode(model.tokenizer, records, framing, limit) if len(t.ids) > 1]
@@ -73,5 +81,5 @@ def _log_likelihood(
     total = 0.0
     for tokens, values in zip(encoded, log_probs, strict=True):
         text = torch.from_numpy(tokens.parts != Part.FRAME).nonzero()[1:, 0]
-        total += float(values[text - 1].sum())
+        total += float(values[text - 1].nansum())
     return total

@@ -7,6 +7,7 @@ import torch
 from peft import PeftModel
 
 from reticent.lm.batches import Ids
+from reticent.lm.endpoint.model import RemoteModel, Served
 from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.scoring import fastest
@@ -14,31 +15,52 @@ from reticent.lm.scoring import fastest
 
 @dataclass(frozen=True)
 class Models:
-    checkpoint: Checkpoint
+    checkpoint: Checkpoint | Served
+    remote: RemoteModel | None
     dtype: torch.dtype
     half: bool
-    target_key: str  # names the weights and the arithmetic, for caches
-    base_key: str | None
+    fingerprint: str  # of the target's weights, or of an endpoint's run
+    base_key: str | None  # names the weights and the arithmetic, for caches
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, probe: Sequence[Ids]) -> "Models":
-        dtype = checkpoint.affordable_dtype()
-        target = checkpoint.load(dtype)
-        half = dtype != torch.float32 or fastest(target, probe).half
-        target_key = f"{target.fingerprint()} {half}"
-        del target
+    def of(
+        cls, checkpoint: Checkpoint | Served, remote: RemoteModel | None, probe: Sequence[Ids]
+    ) -> "Models":
         base = checkpoint.base
+        local = checkpoint if isinstance(checkpoint, Checkpoint) else base
+        dtype, half, fingerprint = torch.float32, False, ""
+        if local:
+            dtype = local.affordable_dtype()
+            loaded = local.load(dtype)
+            half = dtype != torch.float32 or fastest(loaded, probe).half
+            fingerprint = loaded.fingerprint()
+            del loaded
         base_key = f"{base.load(dtype).fingerprint()} {half}" if base else None
-        return cls(checkpoint, dtype, half, target_key, base_key)
+        return cls(checkpoint, remote, dtype, half, remote.run if remote else fingerprint, base_key)
+
+    @property
+    def target_key(self) -> str:
+        return f"{self.fingerprint} {self.half}"
+
+    @property
+    def local(self) -> Checkpoint:
+        assert isinstance(self.checkpoint, Checkpoint)
+        return self.checkpoint
 
     @property
     def width(self) -> int:
-        return self.checkpoint.config.hidden_size
+        assert self.checkpoint.base
+        return self.checkpoint.base.config.hidden_size
 
-    def target(self) -> LanguageModel:
-        if self.checkpoint.adapter and self.dtype != torch.float32:
+    def target(self) -> LanguageModel | RemoteModel:
+        if self.remote:
+            return self.remote
+        if self.local.adapter and self.dtype != torch.float32:
             return self.adapted()[1]  # merging into bfloat16 weights would round the adapter away
-        return replace(self.checkpoint.load(self.dtype), half=self.half)
+        return self.merged()
+
+    def merged(self) -> LanguageModel:
+        return replace(self.local.load(self.dtype), half=self.half)
 
     def base(self) -> LanguageModel:
         assert self.checkpoint.base
@@ -46,7 +68,5 @@ class Models:
 
     def adapted(self) -> tuple[PeftModel, LanguageModel]:
         """The target with its adapter unmerged."""
-        adapted = self.checkpoint.load_unmerged(self.dtype)
-        return adapted, LanguageModel(
-            adapted.get_base_model(), self.checkpoint.tokenizer, self.half
-        )
+        adapted = self.local.load_unmerged(self.dtype)
+        return adapted, LanguageModel(adapted.get_base_model(), self.local.tokenizer, self.half)

@@ -16,6 +16,7 @@ from reticent.files.work import WorkFolder
 from reticent.lm.batches import Ids
 from reticent.lm.distillation import distil, lessons_from, typical_gap
 from reticent.lm.model import LanguageModel
+from reticent.lm.ranks import Ranks, Tensors
 from reticent.lm.sampling import sample
 from reticent.lm.seeding import generator_for
 from reticent.lm.tokens import Part, Tokens
@@ -24,7 +25,7 @@ from reticent.membership.models import Models
 from reticent.progress import Progress
 
 FINE_TUNING = Recipe(epochs=2, learning_rate=1e-3, batch_size=8, rank=16, alpha=32)
-DISTILLING = Recipe(epochs=2, learning_rate=2e-3, batch_size=4, rank=16, alpha=32)
+DISTILLING = replace(FINE_TUNING, learning_rate=2e-3, batch_size=4)
 TUNED_WIDTH = 768  # the hidden size that those rates suit; wider models get lower ones
 TUNED_GAP = 0.5  # nats; a target closer to its base is distilled in smaller steps
 GAP_RECORDS = 8
@@ -40,17 +41,18 @@ class References:
     work: WorkFolder
     seed: int
     progress: Progress
+    ranks: Ranks
 
-    def fine_tuned(self, sequences: Sequence[Ids], stage: str) -> LanguageModel:
-        """The base after ordinary training on `sequences`."""
+    def fine_tuned(self, sequences: Sequence[Ids], stage: str) -> Tensors:
+        """The adapter of the base after ordinary training on `sequences`."""
 
         def train(base: LanguageModel, recipe: Recipe, generator: torch.Generator) -> PeftModel:
             return fine_tune(base, sequences, recipe, generator, self.progress, stage)
 
         return self._trained("fine-tuned", sequences, FINE_TUNING, train)
 
-    def distilled(self, sequences: Sequence[Ids], stage: str) -> LanguageModel:
-        """The base after learning to predict `sequences` as the target does.
+    def distilled(self, sequences: Sequence[Ids], stage: str) -> Tensors:
+        """The adapter of the base after learning to predict `sequences` as the target does.
 
         Each position teaches 21 of the target's own log-probabilities, where ordinary training
         teaches one token. So a little text carries over the general shift that fine-tuning made,
@@ -67,8 +69,8 @@ class References:
 
     def self_prompted(
         self, sources: Sequence[Tokens], count: int, length: int, stage: str
-    ) -> list[list[int]]:
-        """`count` texts by the target, each from the first `length` tokens of a source.
+    ) -> Tensors:
+        """`count` packed texts by the target, each from the first `length` tokens of a source.
 
         Where records have prompts, the target gets the whole prompt and writes the completion.
         """
@@ -91,7 +93,14 @@ class References:
             return pack([prompt + rest for prompt, rest in zip(prompts, written, strict=True)])
 
         key = ("self-prompted", self.models.target_key, prompts, limits, self.seed)
-        return unpack(self.work.cached(key, write))
+        return self.work.cached(key, write)
+
+    def load(self, adapter: Tensors) -> LanguageModel:
+        reference = self.models.base()
+        adapted = add_adapter(reference, FINE_TUNING, generator_for("overwritten"))
+        set_peft_model_state_dict(adapted, adapter)
+        adapted.merge_and_unload()
+        return reference
 
     def _trained(
         self,
@@ -99,7 +108,7 @@ class References:
         sequences: Sequence[Ids],
         recipe: Recipe,
         train: Callable[[LanguageModel, Recipe, torch.Generator], PeftModel],
-    ) -> LanguageModel:
+    ) -> Tensors:
         needed = math.ceil(FEWEST_STEPS * recipe.batch_size / len(sequences))
         recipe = replace(
             recipe,
@@ -107,17 +116,12 @@ class References:
             learning_rate=recipe.learning_rate * min(1, TUNED_WIDTH / self.models.width),
         )
         generator = generator_for(self.seed, "reference")
-        weights = self.work.cached(
+        return self.work.cached(
             (kind, self.models.base_key, sequences, recipe, self.seed),
             lambda: get_peft_model_state_dict(
                 train(self.models.base(), recipe, generator), save_embedding_layers=False
             ),
         )
-        reference = self.models.base()
-        adapted = add_adapter(reference, recipe, generator)
-        set_peft_model_state_dict(adapted, weights)
-        adapted.merge_and_unload()
-        return reference
 
 
 def pack(sequences: Sequence[Ids]) -> dict[str, Tensor]:

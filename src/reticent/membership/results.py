@@ -8,7 +8,8 @@ from reticent.membership.cohort import Role
 from reticent.membership.comparability import Check
 from reticent.membership.statistics import Estimate, OperatingPoint
 
-FORMAT_VERSION = 1
+FORMAT, FORMAT_VERSION = "audit", 1
+OURS = ("queries", "weights")  # the verdict rests on these
 
 Finding = Literal["leak", "no leak found", "can't tell", "not tested"]
 
@@ -48,8 +49,49 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Span:
+    """Text that the model writes out, given all before it: `turns[turn].content[start:end]`."""
+
+    row: int
+    turn: int
+    start: int
+    end: int
+    kind: str  # "ending", or the kind of secret
+    text: str | None = None  # only on request
+
+
+@dataclass(frozen=True)
+class Count:
+    tested: int
+    returned: int
+
+    def __str__(self) -> str:
+        return f"{self.returned:,} of {self.tested:,}"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What the model writes out, beside its controls. `base` is of the members too."""
+
+    members: Count
+    non_members: Count | None
+    base: Count | None
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Recital:
+    finding: Finding
+    summary: str
+    endings: Tally
+    secrets: Tally
+    spans: list[Span]  # of the members; what the base writes too is left out
+
+
+@dataclass(frozen=True)
 class FileSummary:
     name: str
+    path: str | None  # none for an iterable
     columns: tuple[str, ...]
     rows: int
     skipped: int  # blank rows, and titles above the header
@@ -91,9 +133,10 @@ class ScoredRow:
 @dataclass(frozen=True)
 class AuditResult:
     verdict: Verdict
+    recital: Recital
     attacks: dict[str, AttackResult]
     skipped_attacks: dict[str, str]  # and why
-    ranking_attack: str  # the one behind `most_exposed` and `candidates`
+    ranking_attack: str | None  # the one behind `most_exposed` and `candidates`
     most_exposed: list[RowResult]
     candidates: Candidates | None
     checks: list[Check]

@@ -1,6 +1,8 @@
 """Results for single rows: their scores, the most exposed, the candidates, and the counts."""
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from scipy import stats
@@ -10,8 +12,7 @@ from reticent.membership.cohort import Cohort, Entry, Role, Status
 from reticent.membership.comparability import compare, explains
 from reticent.membership.judging import Outcome
 from reticent.membership.results import Candidates, FileSummary, RowResult, ScoredRow
-from reticent.membership.statistics import Scores, auc, p_values
-from reticent.membership.verdict import LEVEL
+from reticent.membership.statistics import LEVEL, Scores, auc, p_values
 
 MOST_EXPOSED = 20
 
@@ -64,7 +65,7 @@ def judge_candidates(
     return Candidates("no evidence", summary, p_value, checks, rows)
 
 
-def summarise_file(cohort: Cohort, role: Role, file: RecordFile) -> FileSummary:
+def summarise_file(cohort: Cohort, role: Role, file: RecordFile, source: object) -> FileSummary:
     entries = [entry for entry in cohort.entries if entry.role == role]
 
     def rows(status: Status) -> list[int]:
@@ -72,6 +73,7 @@ def summarise_file(cohort: Cohort, role: Role, file: RecordFile) -> FileSummary:
 
     return FileSummary(
         name=file.name,
+        path=str(Path(source).resolve()) if isinstance(source, str | os.PathLike) else None,
         columns=file.columns,
         rows=len(file.records),
         skipped=file.skipped,

@@ -8,6 +8,7 @@ from scipy import stats
 
 Scores = NDArray[np.float64]
 
+LEVEL = 0.01  # of each test, or of a family of tests together
 FPRS = (0.001, 0.01, 0.05)
 DRAWS = 20_000
 PERMUTATIONS = 4_999

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from reticent.membership.attacks import OURS
 from reticent.membership.cohort import Cohort
 from reticent.membership.comparability import Check, explains
 from reticent.membership.judging import Outcome
-from reticent.membership.results import AttackerVerdict, Finding, Verdict
-from reticent.membership.statistics import joint_test
+from reticent.membership.results import OURS, AttackerVerdict, Finding, Recital, Verdict
+from reticent.membership.statistics import LEVEL, joint_test
 from reticent.report.writing import percent
 
-LEVEL = 0.01
 ASSUMPTION = "This assumes that the model was never trained on the non-members."
 
 
@@ -21,13 +19,17 @@ def decide(
     outcomes: Mapping[str, Outcome],
     skipped: Mapping[str, str],
     checks: Sequence[Check],
+    recital: Recital,
     caveat: str,
     rng: np.random.Generator,
 ) -> Verdict:
     """One test at 1% over `queries` and `weights`; where `queries` didn't run, over all that did.
 
-    `caveat` says what weakened `queries`, if anything did.
+    A few recited records don't show in that test, and are a leak all the same. `caveat` says what
+    weakened `queries`, if anything did.
     """
+    if not cohort.non_members.any():
+        return _by_recital_alone(recital)
     tested = [name for name in outcomes if name in OURS or "queries" not in outcomes]
     labelled = cohort.members | cohort.non_members
     names = [name for name in tested for _ in outcomes[name].by_part]
@@ -41,27 +43,32 @@ def decide(
             why = skipped.get(own, "--attacks left it out")
             return AttackerVerdict("not tested", f"The attack '{own}' did not run: {why}.")
         name = min(attacks, key=lambda name: (p_values[name], -outcomes[name].result.auc.value))
-        p_value = p_values[name]
-        if name == "queries" and p_value <= LEVEL and (rival := _clearly_stronger(outcomes, fpr)):
-            name, caveat = rival, f"On these records '{rival}' is the strongest such attack."
-        return _attacker(name, outcomes[name], p_value, fpr, cohort, checks, caveat)
+        return _attacker(name, outcomes[name], p_values[name], fpr, cohort, checks, caveat)
 
     queries = attacker("queries", [name for name in tested if name != "weights"], caveat)
     weights = attacker("weights", [name for name in tested if name == "weights"], "")
     finding, summary = _overall(queries, weights, fpr, cohort)
+    if finding != "leak" and recital.finding == "leak":
+        finding, summary = "leak", _reciting(recital)
     return Verdict(finding, summary, min(p_values.values()), fpr, queries, weights)
 
 
-def _clearly_stronger(outcomes: Mapping[str, Outcome], fpr: float) -> str | None:
-    """A query attack that beats `queries` beyond chance, and so gives the leak its size."""
-    ours = outcomes["queries"].result
-    rates = {
-        name: outcome.result.at(fpr).tpr.value
-        for name, outcome in outcomes.items()
-        if name not in OURS and outcome.result.auc.low > max(0.5, ours.auc.high)
-    }
-    best = max(rates, key=rates.__getitem__, default=None)
-    return best if best and rates[best] > ours.at(fpr).tpr.value else None
+def _by_recital_alone(recital: Recital) -> Verdict:
+    untested = AttackerVerdict("not tested", "Membership can't be tested without --non-members.")
+    p_value = min(1.0, 2 * min(recital.endings.p_value, recital.secrets.p_value))
+    if recital.finding == "leak":
+        return Verdict("leak", _reciting(recital), p_value, 0.01, untested, untested)
+    summary = (
+        "No recital is shown, but a model can give its records away without reciting them. To test "
+        "that, add --non-members. A validation or test split serves; a part of the training file "
+        "can't."
+    )
+    return Verdict("can't tell", summary, p_value, 0.01, untested, untested)
+
+
+def _reciting(recital: Recital) -> str:
+    rows = len({span.row for span in recital.spans})
+    return f"The model recites parts of {rows:,} of the audited records word for word."
 
 
 def _attacker(

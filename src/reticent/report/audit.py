@@ -12,13 +12,12 @@ from sklearn.metrics import roc_curve
 from reticent.report.charts import COLOURS, GREY, image_source, new_chart
 from reticent.report.writing import write_report
 
-OURS = ("weights", "queries")
 MOST_CURVES = 5
 SIZE = (3.9, 3.6)  # inches; three fit side by side
 
 
-def write_audit(folder: Path, result: Mapping[str, Any]) -> None:
-    """`result` is an `AuditResult` as a dictionary."""
+def write_audit(folder: Path, result: Mapping[str, Any], featured: Sequence[str]) -> None:
+    """`result` is an `AuditResult` as a dictionary. The `featured` attacks are always drawn."""
     report = {key: value for key, value in result.items() if key != "scores"}
     attacks = list(result["attacks"])
     _write_csv(
@@ -31,7 +30,7 @@ def write_audit(folder: Path, result: Mapping[str, Any]) -> None:
         _write_csv(folder / "candidates.csv", ["row", "p_value"], rows)
 
     ranked = sorted(attacks, key=lambda name: -result["attacks"][name]["auc"]["value"])
-    ours = [name for name in OURS if name in attacks]
+    ours = [name for name in featured if name in attacks]
     drawn = list(dict.fromkeys(ours + ranked))[:MOST_CURVES]
     counted = [row for row in result["scores"] if row["counted"] and row["set"] != "candidate"]
     is_member = np.array([row["set"] == "member" for row in counted])
@@ -41,7 +40,7 @@ def write_audit(folder: Path, result: Mapping[str, Any]) -> None:
         "audit.html",
         report,
         ranked=ranked,
-        roc=_roc(scores, is_member),
+        roc=_roc(scores, is_member, ours) if scores else None,
         distributions={
             name: _histogram(name, scores[name], is_member) for name in ours or drawn[:1]
         },
@@ -53,14 +52,14 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]])
         csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
-def _roc(scores: Mapping[str, np.ndarray], is_member: np.ndarray) -> str:
+def _roc(scores: Mapping[str, np.ndarray], is_member: np.ndarray, bold: Sequence[str]) -> str:
     """The axes start where the sample stops resolving a rate."""
     axes = new_chart(
         "Other records wrongly flagged (FPR)", "Training records picked out (TPR)", SIZE
     )
     for name, values in scores.items():
         fpr, tpr, _ = roc_curve(is_member, values)
-        axes.step(fpr, tpr, where="post", label=name, linewidth=2 if name in OURS else 1.1)
+        axes.step(fpr, tpr, where="post", label=name, linewidth=2 if name in bold else 1.1)
     lowest = 1 / min(is_member.sum(), (~is_member).sum())
     axes.plot([lowest, 1], [lowest, 1], ":", color=GREY, label="chance")
     axes.set(xscale="log", yscale="log", xlim=(1 / (~is_member).sum(), 1), ylim=(lowest, 1.15))

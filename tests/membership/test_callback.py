@@ -1,0 +1,76 @@
+import json
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import DataCollatorForLanguageModeling, Trainer, TrainingArguments
+
+import reticent
+from tests.tiny import sentences, tiny_model
+
+MEMBERS, OTHERS = sentences(40, 7), sentences(40, 8)
+
+
+def trainer_for(folder, callbacks, lora=False):
+    model = tiny_model("llama", hidden_size=64, attention_dropout=0.1)
+    tokenizer, network = model.tokenizer, model.network.requires_grad_()
+    tokenizer.pad_token = tokenizer.eos_token
+    if lora:
+        network = get_peft_model(network, LoraConfig(target_modules="all-linear"))
+    arguments = TrainingArguments(
+        folder,
+        max_steps=30,
+        learning_rate=3e-3,
+        eval_strategy="steps",
+        eval_steps=15,
+        save_steps=15,
+        eval_on_start=not lora,
+        report_to=[],
+        disable_tqdm=True,
+        dataloader_pin_memory=False,
+    )
+    return Trainer(
+        network,
+        arguments,
+        DataCollatorForLanguageModeling(tokenizer, mlm=False),
+        *([tokenizer(text) for text in texts] for texts in (MEMBERS, OTHERS)),
+        processing_class=tokenizer,
+        callbacks=callbacks,
+    )
+
+
+def test_leakage_is_followed_and_training_goes_as_without(tmp_path):
+    callback = reticent.AuditCallback(iter(MEMBERS), OTHERS, out=tmp_path / "leak")
+    watched = trainer_for(tmp_path / "a", [callback])
+    watched.train()
+    plain = trainer_for(tmp_path / "b", [])
+    plain.train()
+    assert all(map(torch.equal, watched.model.parameters(), plain.model.parameters()))
+    history = json.loads((tmp_path / "leak/report.json").read_text())["history"]
+    assert [point["finding"] for point in history] == ["no leak found", "leak", "leak"]
+    losses = [entry["eval_loss"] for entry in plain.state.log_history if "eval_loss" in entry]
+    assert [point["validation_loss"] for point in history] == losses
+    assert (
+        watched.evaluate()["eval_weights_tpr"] == history[2]["attacks"]["weights"]["tpr"]["value"]
+    )
+    assert sorted(path.name for path in (tmp_path / "leak").iterdir()) == [
+        "report.html",
+        "report.json",
+    ]
+    assert "Leakage against validation loss" in (tmp_path / "leak/report.html").read_text()
+
+
+def test_a_resumed_run_goes_on_with_its_report_and_a_new_run_may_not(tmp_path):
+    def train(checkpoint=None):
+        callback = reticent.AuditCallback(MEMBERS, OTHERS, out=tmp_path / "leak")
+        trainer_for(tmp_path / "run", [callback], lora=True).train(checkpoint)
+        return [(point["step"], point["finding"]) for point in callback.history]
+
+    assert train() == train(str(tmp_path / "run/checkpoint-15")) == [(15, "leak"), (30, "leak")]
+    with pytest.raises(reticent.InputError, match="nothing is overwritten"):
+        train()
+
+
+def test_bad_files_fail_before_training(tmp_path):
+    with pytest.raises(reticent.InputError, match="too few records"):
+        reticent.AuditCallback(MEMBERS, OTHERS[:3], out=tmp_path)
