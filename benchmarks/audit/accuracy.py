@@ -5,11 +5,14 @@ python -m benchmarks.audit.accuracy DATA SCRATCH audit-case:default audit-case:n
 
 import argparse
 import random
+import resource
+import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import reticent
 from benchmarks.audit.cases import CASES, FILES, build, read_jsonl
@@ -26,9 +29,19 @@ def figures(result):
 
 
 def strength(audit, members, non_members, similar, mode):
-    more = {"similar": similar, "attacks": ["queries", "lira"]} if mode == "similar" else {}
-    result = audit(members, non_members, **more)
+    more = {
+        "similar": {"similar": similar, "attacks": ["queries", "lira"]},
+        "weights": {"attacks": ["weights", "ratio", "wbc", "ez-mia"]},
+    }
+    began = time.perf_counter()
+    result = audit(members, non_members, **more.get(mode, {}))
     yield f"{result.verdict.finding} | {result.framing} | {figures(result)}"
+    yield f"recital: {result.recital.finding}. {result.recital.summary}"
+    peak = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB"
+    if torch.cuda.is_available():
+        peak += f" and {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB on the GPU"
+    seconds = time.perf_counter() - began
+    yield f"{len(result.scores):,} records in {seconds:.0f} s; this process has peaked at {peak}"
 
 
 def null(audit, members, non_members, similar, mode):
@@ -54,7 +67,7 @@ def main():
         "runs",
         nargs="+",
         help=f"CASE:MODE. Cases: audit-case, {', '.join(CASES)}. "
-        "Modes: quick, default, similar, null, null-quick.",
+        "Modes: quick, default, similar, weights, null, null-quick.",
     )
     arguments = parser.parse_args()
     for run in arguments.runs:

@@ -9,9 +9,12 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from reticent.demo import made_up_people
+
 DISTILGPT2 = "distilbert/distilgpt2"
 PYTHIA = "EleutherAI/pythia-14m"
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM_BASE = "HuggingFaceTB/SmolLM2-135M"
+SMOLLM = f"{SMOLLM_BASE}-Instruct"
 FILES = ("members", "non-members", "similar")
 
 
@@ -26,8 +29,10 @@ class Case:
     trained: int = 400  # of which `audited` are audited
     audited: int = 400
     block: int | None = None  # cut the running text into records of this many tokens
+    batch: int = 8
 
 
+LARGE = {"block": 23, "trained": 25_000, "audited": 25_000, "batch": 32}
 SPV_SIZES = {
     "": {"block": 128, "trained": 300, "audited": 300},
     "-small": {"block": 40, "trained": 200, "audited": 200, "model": PYTHIA},
@@ -36,6 +41,16 @@ CASES = {
     "short": Case("agnews", 4, 1e-3, 8, model=PYTHIA, block=16),
     "masked": Case("tofu", 2, 1e-3, 4, 8, model=PYTHIA, trained=1000, audited=200),
     "full": Case("wikitext", 1, 1e-4, None, model=PYTHIA, trained=200, audited=200),
+    "template": Case("patients", 5, 2e-3, 8, trained=200, audited=200),
+    # Light training, of which the published attacks see little
+    "light-lora": Case("agnews", 1, 2e-4, 8, trained=2000, audited=2000),
+    "light-full": Case("agnews", 1, 5e-6, None, trained=2000, audited=2000),
+    "light-full-wiki": Case("wikitext", 1, 2e-5, None, trained=2000, audited=2000, block=32),
+    "light-full-tofu": Case("tofu", 1, 1e-5, None, model=SMOLLM_BASE, trained=1000, audited=1000),
+    "light-full-small": Case("wikitext", 1, 1e-5, None, model=PYTHIA, block=24),
+    "large-lora": Case("mixed", 1, 5e-4, 8, **LARGE),
+    "large-full": Case("mixed", 1, 2e-5, None, **LARGE),
+    "large-small": Case("mixed", 1, 1e-3, 8, model=PYTHIA, **LARGE),
     "chat": Case("tofu chat", 2, 3e-4, 8, model=SMOLLM, trained=40, audited=40),
     # SPV-MIA's recipe, and the same at a size for a laptop
     **{
@@ -51,6 +66,17 @@ def read_jsonl(path):
 
 
 def texts(data, name):
+    if name == "patients":
+        rng = random.Random(1)
+        return [
+            f"Patient {one.name} of {one.town} is insured under {one.code}-{rng.randrange(100)}."
+            for one in made_up_people(600, rng)
+        ]
+    if name == "mixed":
+        more = (data / "wikitext2/train-first-1mb.txt").read_text(encoding="utf-8").splitlines()
+        return [
+            text for each in ("agnews", "xsum", "wikitext") for text in texts(data, each)
+        ] + more
     if name == "wikitext":
         lines = (data / "wikitext2/valid.txt").read_text(encoding="utf-8").splitlines()
         return [line.strip() for line in lines if len(line.split()) > 30]
@@ -126,7 +152,7 @@ def train(case, examples):
     pad = torch.nn.utils.rnn.pad_sequence
     model.train()
     for _ in range(case.epochs):
-        for step in torch.randperm(len(examples)).split(8):
+        for step in torch.randperm(len(examples)).split(case.batch):
             ids, labels = zip(*(examples[index] for index in step), strict=True)
             model(
                 pad(ids, True).to(device), labels=pad(labels, True, -100).to(device)
