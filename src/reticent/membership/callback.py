@@ -78,25 +78,26 @@ class AuditCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **given: Any
     ) -> None:
         self._prepare(args, state, given)
-        # With several evaluation sets, this is called for each.
+        result = audit(
+            given["model"],
+            *self.files,
+            base=self.base,
+            tokenizer=self.tokenizer,
+            attacks=self._attacks,
+            distributed=args.world_size > 1,
+            **self.options,
+        )
+        point = _point(result, state, given["metrics"])
+        for name, figures in point["attacks"].items():
+            for figure, estimate in figures.items():
+                given["metrics"][f"eval_{name}_{figure}"] = estimate["value"]
+        # A step comes again for each further evaluation set, and once the best model is loaded.
         if not self.history or self.history[-1]["step"] != state.global_step:
-            result = audit(
-                given["model"],
-                *self.files,
-                base=self.base,
-                tokenizer=self.tokenizer,
-                attacks=self._attacks,
-                distributed=args.world_size > 1,
-                **self.options,
-            )
-            self.history.append(_point(result, state, given["metrics"]))
+            self.history.append(point)
             if state.is_world_process_zero:
                 report = {"format": FORMAT, "version": FORMAT_VERSION, "fpr": result.verdict.fpr}
                 report |= {"history": self.history, "provenance": result.provenance}
                 write_training_report(self.out, report)
-        for name, figures in self.history[-1]["attacks"].items():
-            for figure, estimate in figures.items():
-                given["metrics"][f"eval_{name}_{figure}"] = estimate["value"]
 
     def _prepare(self, args: TrainingArguments, state: TrainerState, given: dict[str, Any]) -> None:
         if self._ready:
