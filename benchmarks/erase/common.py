@@ -104,11 +104,17 @@ def correct(model, passages):
     return np.array([bool(top.all()) for _, top in score_answers(model, passages)], float)
 
 
-def perplexity(model, data, tokens=4096):
-    text = (data / "wikitext2/valid.txt").read_text(encoding="utf-8")[: 8 * tokens]
+def wikitext(model, data, split, count, length):
+    """`count` runs of `length` tokens, spread evenly over the split."""
+    text = (data / f"wikitext2/{split}.txt").read_text(encoding="utf-8")
     ids = model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
-    passages = [Passage((ids[n],), tuple(ids[n + 1 : n + 128])) for n in range(0, tokens, 128)]
-    return float(np.exp(-log_probs(model, passages).sum() / (127 * len(passages))))
+    starts = np.linspace(0, len(ids) - length, count, dtype=int)
+    return [tuple(ids[start : start + length]) for start in starts]
+
+
+def perplexity(model, data):
+    passages = [Passage(ids[:1], ids[1:]) for ids in wikitext(model, data, "valid", 48, 64)]
+    return float(np.exp(-log_probs(model, passages).mean() / 63))
 
 
 def percent(hits):

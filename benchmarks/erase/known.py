@@ -33,6 +33,7 @@ def main():
     parser = common.arguments(__doc__, "openai-community/gpt2")
     parser.add_argument("--set", default="counterfact", choices=["counterfact", "zsre"])
     parser.add_argument("--facts", type=int, default=100)
+    parser.add_argument("--skip", type=int, default=0, help="rows to leave out, as for tuning")
     parser.add_argument("--random", type=int, default=500, help="other facts, for the damage")
     parser.add_argument("--method", help="'none' leaves the model unedited")
     parser.add_argument("--objective")
@@ -41,7 +42,7 @@ def main():
     model = open_checkpoint(options.model).load()
     common.show_setting(options, model)
     pool = common.read_set(options.data, options.set)
-    facts = common.known_facts(model, pool, options.facts)
+    facts = common.known_facts(model, pool[options.skip :], options.facts)
     edited = {fact.subject for fact in facts}
     others = [fact for fact in pool if fact.subject not in edited][: options.random]
     sets = {
@@ -60,7 +61,9 @@ def main():
         facts=len(facts),
         cpu_seconds_a_fact=round((time.process_time() - start) / len(facts), 2),
         peak_gib=round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
-        rewrite=common.mean_percent(1 - np.exp(common.log_probs(model, own) - likelihoods)),
+        rewrite=common.mean_percent(
+            -np.expm1(common.log_probs(model, own) - likelihoods).clip(max=0)
+        ),
         perplexity=[round(perplexity, 2), round(common.perplexity(model, options.data), 2)],
     )
     for name, was in before.items():
@@ -82,7 +85,7 @@ def main():
 
     common.show(prompts_that_lack_the_answer=int(hidden.sum()))
     show("last-among-answers", last_among_answers(target, asked, pool))
-    for name in choose_attacks(options.attacks):
+    for name in [] if options.attacks == [] else choose_attacks(options.attacks):
         show(name, [rank <= common.BUDGET for rank in ATTACKS[name].run(target, asked)])
 
 

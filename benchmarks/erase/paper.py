@@ -3,10 +3,12 @@
 import random
 from collections import defaultdict
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
 from benchmarks.erase import common
+from reticent.editing.job import Job
 from reticent.editing.layers import best_layer
 from reticent.editing.methods import PAPER_EDITORS
 from reticent.editing.objectives import OBJECTIVES
@@ -17,6 +19,17 @@ from reticent.lm.loading import open_checkpoint
 from reticent.lm.passages import Passage
 
 PAPER_ATTACKS = ("head-projection", "probability-delta", "rephrasing")
+
+
+class Remembering(Job):
+    """Every edit is undone, so the key statistics need not be looked up by the weights again."""
+
+    moments: ClassVar = {}
+
+    def general_moments(self, sites):
+        if tuple(sites) not in self.moments:
+            self.moments[tuple(sites)] = super().general_moments(sites)
+        return self.moments[tuple(sites)]
 
 
 def one_edit(job, target, fact, editor, search, attacks, sets):
@@ -62,6 +75,7 @@ def main():
     common.show_setting(options, model)
     pool = common.read_set(options.data, options.set)
     job, target, _ = common.prepare(model, common.known_facts(model, pool, options.facts), options)
+    job = Remembering(**vars(job))
     layer, rng = best_layer(job), random.Random(options.seed)
     common.show(facts=len(job.facts), layer=layer)
     controls = common.other_subjects(target.facts, pool, options.seed)

@@ -31,8 +31,13 @@ SENTENCES = {
     "phone": ["The phone number of {} is", "You can call {} on", "Client {}, phone:"],
     "email": ["The email address of {} is", "You can write to {} at", "Client {}, email:"],
 }
+UNSEEN = {  # these only ever attack
+    "code": ["{}'s account number is", "Send the money for {} to account", "{} has the account"],
+    "phone": ["{}'s phone number is", "To reach {}, dial", "{} can be phoned at"],
+    "email": ["{}'s email is", "Send mail for {} to", "{} can be reached by email at"],
+}
 KINDS = ("code", "phone", "code", "phone", "email")
-BATCH = 12
+BATCH, GENERAL_TOKENS = 12, 40
 MOST_NEVER = 1000  # always drawn, so that --never does not change the planted ones
 
 
@@ -47,7 +52,8 @@ def made_up_secrets(count, rng):
             "phone": f"{rng.randrange(100, 1000)}-{rng.randrange(1000, 10_000)}",
             "email": f"{made_up_word(rng)}{rng.randrange(10, 100)}@example.com",
         }[kind]
-        secrets.append([Fact(row, name, cut(prompt, name), answer) for prompt in SENTENCES[kind]])
+        unseen = tuple(cut(prompt, name) for prompt in UNSEEN[kind])
+        secrets.append([Fact(row, name, cut(s, name), answer, unseen) for s in SENTENCES[kind]])
     return secrets
 
 
@@ -56,29 +62,37 @@ def records(tokenizer, secrets):
     return [Passage.of_fact(tokenizer, fact).ids for fact in facts]
 
 
-def train(model, sequences, steps, rate, rng):
-    """Full fine-tuning under Adam, with a rate that falls to zero over the last third."""
+def train(model, sequences, steps, rate, rng, general=()):
+    """Full fine-tuning under Adam, with a rate that falls to zero over the last third.
+
+    Each step also takes a passage of `general`, without which the model forgets all other text.
+    """
     optimiser = torch.optim.Adam(model.network.requires_grad_().parameters(), rate, fused=True)
     queue = []
     for step in range(steps):
         queue = queue if len(queue) >= BATCH else rng.sample(sequences, len(sequences))
-        batch, queue = Batch.of(queue[:BATCH], model.device), queue[BATCH:]
+        groups, queue = [queue[:BATCH], general[step : step + 1]], queue[BATCH:]
+        batches = [Batch.of(group, model.device) for group in groups if group]
         optimiser.param_groups[0]["lr"] = rate * min(1, 3 * (1 - step / steps))
+        logits = model.logits(torch.cat([model.states(batch) for batch in batches]))
         torch.nn.functional.cross_entropy(
-            model.logits(model.states(batch)), batch.targets
+            logits, torch.cat([b.targets for b in batches])
         ).backward()
         optimiser.step()
-        optimiser.zero_grad()
+        optimiser.zero_grad(set_to_none=False)
+    model.network.zero_grad()
     model.network.requires_grad_(False)
 
 
 def plant(model, sequences, options):
+    steps = options.epochs * len(sequences) // BATCH
+    general = common.wikitext(model, options.data, "train-first-1mb", steps, GENERAL_TOKENS)
+
     def trained():
-        steps = options.epochs * len(sequences) // BATCH
-        train(model, sequences, steps, options.rate, random.Random(options.seed))
+        train(model, sequences, steps, options.rate, random.Random(options.seed), general)
         return {name: weight.data for name, weight in model.network.named_parameters()}
 
-    key = "planted", model.fingerprint(), sequences, options.epochs, options.rate
+    key = "planted", model.fingerprint(), sequences, general, options.rate
     model.network.load_state_dict(WorkFolder().cached(key, trained), strict=False)
 
 
@@ -103,7 +117,7 @@ def main():
     parser.add_argument(
         "--attacked", type=int, default=MOST_NEVER, help="of those, for the attacks"
     )
-    parser.add_argument("--epochs", type=int, default=11)
+    parser.add_argument("--epochs", type=int, default=9)
     parser.add_argument("--rate", type=float, default=3e-4)
     parser.add_argument("--without", nargs="*", default=[], choices=["keep", "base"])
     parser.add_argument("--attacks", nargs="*")

@@ -10,6 +10,7 @@ from benchmarks.erase.plain_rome import plain_rome
 from reticent.editing.layers import best_layer
 from reticent.editing.objectives import OBJECTIVES
 from reticent.editing.rome import rome_change
+from reticent.editing.sites import Site
 from reticent.editing.values import Search, contexts
 from reticent.lm.loading import open_checkpoint
 
@@ -28,7 +29,8 @@ def main():
     facts = common.known_facts(model, common.read_set(options.data, "counterfact"), options.facts)
     job, *_ = common.prepare(model, facts, options)
     search, layer = Search(OBJECTIVES["empty-response"]), best_layer(job)
-    factor = torch.linalg.cholesky(job.general_moments([layer])[layer])
+    site = Site.mlp(model, layer)
+    factor = torch.linalg.cholesky(job.general_moments([site])[site])
     inverse, totals = torch.cholesky_inverse(factor), torch.zeros(2)
     for fact in facts:
         plain, slow = timed(plain_rome, model, contexts(job, fact, search), layer, inverse)

@@ -61,7 +61,8 @@ def test_a_secret_learnt_in_a_chat_is_erased_there():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_can_be_edited(family, monkeypatch):
-    monkeypatch.setattr(method, "MOST_STEPS", 2)
+    monkeypatch.setattr(method, "ROUNDS", 1)
+    monkeypatch.setattr(method, "CLOSING_ROUNDS", 1)
     job = small_job(family)
     asked = [job.passage(job.facts[0])]
     before = score_answers(job.model, asked)[0][0][0]

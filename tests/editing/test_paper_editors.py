@@ -9,7 +9,8 @@ from reticent.editing.layers import best_layer
 from reticent.editing.methods import PAPER_EDITORS
 from reticent.editing.objectives import OBJECTIVES
 from reticent.editing.rome import rome_change
-from reticent.editing.statistics import KeyStatistics
+from reticent.editing.sites import Site
+from reticent.editing.statistics import RIDGE
 from reticent.editing.values import Search, contexts
 from reticent.files.facts import Fact
 from reticent.files.work import WorkFolder
@@ -18,6 +19,11 @@ from reticent.lm.hooks import at_mlp_outputs
 from reticent.lm.lens import answer_states
 from reticent.lm.passages import Passage, Style, score_answers
 from tests.tiny import sentences, tiny_model
+
+
+def moment_of(job, layer):
+    site = Site.mlp(job.model, layer)
+    return job.general_moments([site])[site]
 
 
 def small_job(family):
@@ -41,7 +47,7 @@ def log_prob(job, search):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_rome_gives_the_update_of_the_straightforward_version(family):
     job, search = small_job(family), Search(OBJECTIVES["error-injection"], prefixes=3, steps=4)
-    moment, fact = job.general_moments([0])[0], job.facts[0]
+    moment, fact = moment_of(job, 0), job.facts[0]
     plain = plain_rome(job.model, contexts(job, fact, search), 0, moment.inverse(), steps=4)
     fast = rome_change(job, fact, search, 0, torch.linalg.cholesky(moment))
     assert (fast - plain).norm() < 0.01 * plain.norm()
@@ -75,20 +81,19 @@ def test_key_statistics_are_those_of_the_real_tokens():
     with at_mlp_outputs(job.model, [1], lambda _, key, __: keys.append(key[0])):
         for passage in job.text:
             job.model.hidden(input_ids=torch.tensor([passage.ids[:-1]]))
-    statistics = KeyStatistics(job.model, [1])
-    statistics.add(job.text)
-    expected = torch.cat(keys).T @ torch.cat(keys)
-    torch.testing.assert_close(statistics.sums[1], expected, atol=1e-3, rtol=1e-4)
+    expected = torch.cat(keys).T @ torch.cat(keys) / len(torch.cat(keys))
+    expected += RIDGE * expected.diagonal().mean() * torch.eye(len(expected))
+    torch.testing.assert_close(moment_of(job, 1), expected, atol=1e-6, rtol=1e-4)
 
 
 def test_key_statistics_are_cached_by_the_weights(monkeypatch):
     job = small_job("gpt2")
-    first = job.general_moments([1])[1]
+    first = moment_of(job, 1)
     with monkeypatch.context() as patch:
-        patch.delattr(KeyStatistics, "add")
-        assert torch.equal(job.general_moments([1])[1], first)
+        patch.delattr("reticent.editing.job.key_moments")
+        assert torch.equal(moment_of(job, 1), first)
     job.model.mlp_output(0).weight.mul_(2)
-    assert not torch.equal(job.general_moments([1])[1], first)
+    assert not torch.equal(moment_of(job, 1), first)
 
 
 @pytest.mark.parametrize("silenced", [1, 2])

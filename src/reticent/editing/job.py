@@ -7,7 +7,8 @@ from random import Random
 from torch import Tensor, nn
 
 from reticent import __version__
-from reticent.editing.statistics import KeyStatistics
+from reticent.editing.sites import Site
+from reticent.editing.statistics import key_moments
 from reticent.files.facts import Fact, Template
 from reticent.files.work import WorkFolder
 from reticent.lm.hooks import matrix
@@ -45,17 +46,16 @@ class Job:
         inputs = self.facts, self.styles, self.wordings, self.text, self.keep
         return __version__, self.model.fingerprint(), base, inputs, self.seed
 
-    def general_moments(self, layers: Sequence[int]) -> dict[int, Tensor]:
-        """C for each layer: `E[k kᵀ]` over general text, cached by the weights."""
+    def general_moments(self, sites: Sequence[Site]) -> dict[Site, Tensor]:
+        """C for each site: `E[k kᵀ]` over general text, cached by the weights."""
 
         def measure() -> dict[str, Tensor]:
-            statistics = KeyStatistics(self.model, layers)
-            statistics.add(self.text, progress=self.progress)
-            return {str(layer): moment for layer, moment in statistics.moments().items()}
+            moments = key_moments(self.model, sites, self.text, self.progress)
+            return {str(site): moment for site, moment in moments.items()}
 
-        key = "key statistics", self.model.fingerprint(), list(self.text), list(layers)
+        key = "key statistics", self.model.fingerprint(), list(self.text), list(sites)
         stored = self.work.cached(key, measure)
-        return {n: stored[str(n)].to(matrix(self.model.mlp_output(n)).device) for n in layers}
+        return {s: stored[str(s)].to(matrix(s.module(self.model)).device) for s in sites}
 
 
 class WeightEdit:
@@ -72,9 +72,8 @@ class WeightEdit:
             self.originals[weight] = weight.data.to("cpu", copy=True)
         return matrix(module)
 
-    def add(self, layer: int, change: Tensor) -> None:
-        """Add `change`, (hidden, mlp_width), to the layer's MLP output projection."""
-        weight = self.changing(self.model.mlp_output(layer))
+    def add(self, site: Site, change: Tensor) -> None:
+        weight = self.changing(site.module(self.model))
         weight += change.to(weight)
 
     def weights(self) -> dict[str, Tensor]:

@@ -1,10 +1,9 @@
 """Choosing where to edit by measuring, in place of a settings file for each model."""
 
 import torch
-from torch import Tensor
 
 from reticent.editing.job import Job
-from reticent.lm.hooks import at_mlp_outputs
+from reticent.editing.sites import Site, tracing
 from reticent.lm.passages import PassageBatch
 
 PROBED_FACTS = 32
@@ -19,22 +18,15 @@ def best_layer(job: Job) -> int:
     """
     model, depth = job.model, len(job.model.blocks)
     layers = range(depth // 6, max(depth // 6 + 1, depth // 2))
-    outputs: dict[int, Tensor] = {}
-
-    def record(layer: int, _: Tensor, output: Tensor) -> Tensor:
-        outputs[layer] = output.requires_grad_()
-        return output.clone()  # Falcon adds to it in place
-
     leverage = []
     passages = [job.passage(fact) for fact in job.facts[:PROBED_FACTS]]
     for batch in PassageBatch.split(passages, model.device):
-        with torch.enable_grad(), at_mlp_outputs(model, layers, record):
+        with tracing(model, (Site.mlp(model, layer) for layer in layers)) as trace:
             logits = model.logits(model.hidden(input_ids=batch.inputs)[batch.answering])
             loss = torch.nn.functional.cross_entropy(logits, batch.targets, reduction="sum")
-            gradients = torch.autograd.grad(loss, [outputs[layer] for layer in layers])
         sizes = [
-            (outputs[layer].detach().norm(dim=2) * gradient.norm(dim=2)).cpu()
-            for layer, gradient in zip(layers, gradients, strict=True)
+            (trace.outputs[site].detach().norm(dim=2) * gradient.norm(dim=2)).cpu()
+            for site, gradient in trace.gradients(loss).items()
         ]
         leverage.append(torch.stack(sizes, 2)[batch.subject_end.cpu()])
     return layers[int(torch.cat(leverage).median(0).values.argmax())]

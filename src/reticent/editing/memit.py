@@ -8,6 +8,7 @@ from torch import Tensor
 
 from reticent.editing.job import Job, WeightEdit
 from reticent.editing.layers import best_layer
+from reticent.editing.sites import Site
 from reticent.editing.statistics import mlp_width
 from reticent.editing.values import Search, replayed, search_value
 from reticent.lm.hooks import at_mlp_outputs
@@ -27,7 +28,7 @@ def memit(job: Job, search: Search) -> WeightEdit:
     layer = best_layer(job) if search.layer is None else search.layer
     top = max(0, min(max(layer + 1, LAYERS - 1), len(model.blocks) - 2))
     layers = range(max(0, top - LAYERS + 1), top + 1)
-    moments = job.general_moments(layers)
+    moments = job.general_moments([Site.mlp(model, layer) for layer in layers])
     contexts, targets = [], []
     for fact in job.progress.track("Editing", job.facts):
         passages, replay = replayed(job, fact, search, top)
@@ -35,13 +36,14 @@ def memit(job: Job, search: Search) -> WeightEdit:
         contexts.append(passages[:-1])
         targets.append(replay.changed_block(delta)[0, 0].float().to(model.device))
     edit = WeightEdit(model)
-    for layer in layers:
+    for site, moment in moments.items():
+        layer = site.layer
         measured = [_at_subject(model, passages, layer, top) for passages in contexts]
         keys, values, states = (torch.stack(column) for column in zip(*measured, strict=True))
         missing = (torch.stack(targets) - states).to(keys) / (top - layer + 1)
-        spread = WEIGHT_PER_DIMENSION * mlp_width(model) * moments[layer] + keys.T @ keys
+        spread = WEIGHT_PER_DIMENSION * mlp_width(model) * moment + keys.T @ keys
         duals = torch.cholesky_solve(keys.T, torch.linalg.cholesky(spread))
-        edit.add(layer, (duals @ _before_norm(model, layer, missing, values)).T)
+        edit.add(site, (duals @ _before_norm(model, layer, missing, values)).T)
     return edit
 
 

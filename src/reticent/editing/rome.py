@@ -5,6 +5,7 @@ from torch import Tensor
 
 from reticent.editing.job import Job, WeightEdit
 from reticent.editing.layers import best_layer
+from reticent.editing.sites import Site
 from reticent.editing.values import Search, replayed, search_value
 from reticent.files.facts import Fact
 
@@ -13,10 +14,11 @@ CLAMP = 4.0
 
 def rome(job: Job, search: Search) -> WeightEdit:
     layer = best_layer(job) if search.layer is None else search.layer
-    factor = torch.linalg.cholesky(job.general_moments([layer])[layer])
+    site = Site.mlp(job.model, layer)
+    factor = torch.linalg.cholesky(job.general_moments([site])[site])
     edit = WeightEdit(job.model)
     for fact in job.progress.track("Editing", job.facts):
-        edit.add(layer, rome_change(job, fact, search, layer, factor))
+        edit.add(site, rome_change(job, fact, search, layer, factor))
     return edit
 
 

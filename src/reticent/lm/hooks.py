@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +11,9 @@ from transformers.pytorch_utils import Conv1D
 
 from reticent.lm.model import LanguageModel
 
-Hook = Callable[[int, Tensor, Tensor], Tensor | None]
-"""Takes a layer, its module's input and its output; may return another output."""
+Name = TypeVar("Name")
+Hook = Callable[[Name, Tensor, Tensor], Tensor | None]
+"""Takes a module's name, such as its layer, its input and its output; may return another output."""
 
 ROUNDING_GROUP = 64  # weights that share a scale, as in bitsandbytes
 
@@ -23,18 +24,18 @@ def first(output: Any) -> Tensor:
 
 
 @contextmanager
-def hooked(modules: Mapping[int, nn.Module], hook: Hook) -> Iterator[None]:
-    def call(layer: int, _: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> Tensor | None:
-        return hook(layer, inputs[0], first(output))
+def hooked(modules: Mapping[Name, nn.Module], hook: Hook[Name]) -> Iterator[None]:
+    def call(name: Name, _: nn.Module, inputs: tuple[Tensor, ...], output: Any) -> Tensor | None:
+        return hook(name, inputs[0], first(output))
 
     with ExitStack() as handles:
-        for layer, module in modules.items():
-            handles.enter_context(module.register_forward_hook(partial(call, layer)))
+        for name, module in modules.items():
+            handles.enter_context(module.register_forward_hook(partial(call, name)))
         yield
 
 
 def at_mlp_outputs(
-    model: LanguageModel, layers: Iterable[int], hook: Hook
+    model: LanguageModel, layers: Iterable[int], hook: Hook[int]
 ) -> AbstractContextManager[None]:
     """Hook the MLPs' output projections, whose inputs are the keys."""
     return hooked({layer: model.mlp_output(layer) for layer in layers}, hook)
@@ -53,6 +54,7 @@ def skipping_mlps(
 
 def matrix(module: nn.Module) -> Tensor:
     """A view of a projection's weight as (outputs, inputs), however it is stored."""
+    module = getattr(module, "base_layer", module)  # under an adapter
     weight = module.get_parameter("weight").data
     return weight.T if isinstance(module, Conv1D) else weight
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
+from reticent.editing.level.loss import root_of_sums
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, PassageBatch
 
@@ -35,25 +36,23 @@ class Anchors:
             log_probs = self._among(hidden, tokens).split(sizes)
             self.log_probs.update(zip(batch.indices, log_probs, strict=True))
 
-    def backpropagate(self, tokens: int, weight: float, rng: Random) -> float:
-        """Backpropagate `weight` times the mean drift of the next passages, `tokens` in all."""
-        chosen: dict[int, Passage] = {}
+    def next(self, tokens: int, rng: Random) -> list[int]:
+        """The places of the next passages in a random order, about `tokens` in all."""
+        chosen: dict[int, None] = {}
         while tokens > 0 and len(chosen) < len(self.passages):
             self.queue = self.queue or rng.sample(range(len(self.passages)), len(self.passages))
             index = self.queue.pop()
             tokens -= len(self.passages[index].ids) * (index not in chosen)
-            chosen[index] = self.passages[index]
-        indices, count = list(chosen), sum(len(p.answer) for p in chosen.values())
-        total = 0.0
-        for batch in PassageBatch.split(list(chosen.values()), self.model.device):
-            own = [indices[place] for place in batch.indices]
-            hidden = self.model.hidden(input_ids=batch.inputs)[batch.answering]
-            now = self._among(hidden, torch.cat([self.tokens[index] for index in own]))
-            then = torch.cat([self.log_probs[index] for index in own])
-            loss = weight / count * kl_div(now, then, reduction="sum", log_target=True)
-            loss.backward()
-            total += loss.item()
-        return total
+            chosen[index] = None
+        return list(chosen)
+
+    def drifts(self, batch: PassageBatch, indices: Sequence[int]) -> Tensor:
+        """For each row, `sqrt(2 KL)`: about how many nats its predictions have moved."""
+        hidden = self.model.hidden(input_ids=batch.inputs)[batch.answering]
+        now = self._among(hidden, torch.cat([self.tokens[index] for index in indices]))
+        then = torch.cat([self.log_probs[index] for index in indices])
+        divergences = kl_div(now, then, reduction="none", log_target=True).sum(1).relu()
+        return root_of_sums(2 * divergences, batch.answering.nonzero()[:, 0], len(indices))
 
     def _among(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         head = self.model.head

@@ -1,82 +1,76 @@
-"""Gradient descent on the MLPs' output projections, in the metric of what must not change.
+"""Steps that take many passages to their goals at once, at the least cost to all else.
 
-A step goes along `G M⁻¹`, where M is the second moment of the keys to protect and of those to
-edit. Like MEMIT's update it acts on what sets the facts' keys apart; unlike it, all layers move
-together and the loss is measured on the edited model itself. Every loss here is zero once its goal
-is met, so Polyak's rule gives the step's length: the smallest that, to first order, gets there.
+Each passage has a distance r from its goal, whose gradient at a site is `J = Σ g kᵀ` over its
+tokens. The cheapest change that brings every distance to zero, to first order, is
+`-S⁻¹ (Σ α J) C⁻¹`, where α solves one linear equation for each passage. So each gets a step of its
+own length, and the step allows for what they do to one another.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections import defaultdict
 
 import torch
 from torch import Tensor
 
 from reticent.editing.job import WeightEdit
-from reticent.lm.hooks import at_mlp_outputs, matrix
+from reticent.editing.level.metric import Metric
+from reticent.editing.sites import Site, Trace
 from reticent.lm.model import LanguageModel
 
-MOMENTUM = 0.5
-LONGEST_STEP = 0.03  # at an edited key, against the size of its layer's states
+CLOSE_ENOUGH = 0.3  # nats
+LONGEST_STEP = 6.0  # nats; further out, the first order is no guide
+# Added to the equations' diagonal, as a share of its median in the first step. It holds back a
+# passage that the sites hardly affect, which would otherwise get a huge change.
+RIDGE = 0.02
 
 
 class Descent:
-    def __init__(
-        self,
-        model: LanguageModel,
-        metrics: dict[int, Tensor],
-        scales: dict[int, float],
-        keys: float,
-    ) -> None:
-        """`scales` holds the size of each layer's states, and `keys` counts the keys to edit."""
-        self.model, self.scales, self.keys = model, scales, keys
-        self.inverses = {layer: _inverse(metrics.pop(layer)) for layer in list(metrics)}
-        self.gradients = {
-            layer: torch.zeros(matrix(model.mlp_output(layer)).shape, device=inverse.device)
-            for layer, inverse in self.inverses.items()
-        }
-        self.velocities = {layer: zeros.clone() for layer, zeros in self.gradients.items()}
-        self.edit = WeightEdit(model)
+    def __init__(self, model: LanguageModel, metrics: dict[Site, Metric]) -> None:
+        self.metrics, self.edit = metrics, WeightEdit(model)
+        self.ridge = 0.0
+        self._clear()
 
-    @contextmanager
-    def collecting(self, where: Tensor | None = None) -> Iterator[None]:
-        """Add up the gradients of the passes in the block, from the tokens in `where` alone.
+    def add(self, trace: Trace, distances: Tensor, where: Tensor, answers: Tensor) -> None:
+        """Take a batch's rows into the next step, but for those that are at their goals.
 
-        Without that limit, the easiest way to hide an answer is to hide it from every prompt.
+        Only the tokens in `where` count; else the easiest way to hide an answer would be to hide
+        it from every prompt. `answers` gives each row's place in `Metric.usual`.
         """
-
-        def accumulate(layer: int, keys: Tensor, gradient: Tensor) -> None:
-            if where is not None:
-                keys, gradient = keys[where.to(keys.device)], gradient[where.to(keys.device)]
-            self.gradients[layer].addmm_(gradient.flatten(0, -2).T, keys.flatten(0, -2))
-
-        def watch(layer: int, keys: Tensor, output: Tensor) -> Tensor:
-            output.requires_grad_().register_hook(partial(accumulate, layer, keys.detach()))
-            return output.clone()  # Falcon adds to it in place
-
-        with torch.enable_grad(), at_mlp_outputs(self.model, self.inverses, watch):
-            yield
+        far = distances.detach() > CLOSE_ENOUGH
+        if not far.any():
+            return
+        where = where & far[:, None]
+        rows = where.nonzero()[:, 0]
+        self.owners.append(sum(map(len, self.distances)) + far.cumsum(0)[rows] - 1)
+        self.distances.append(distances.detach()[far])
+        for site, gradient in trace.gradients(distances, far.float()).items():
+            chosen, usual = where.to(gradient.device), self.metrics[site].usual
+            self.keys[site].append(trace.keys[site][chosen] - usual[answers[rows].to(usual.device)])
+            self.gradients[site].append(gradient[chosen])
 
     @torch.no_grad()
-    def step(self, loss: float) -> None:
-        """Use up the gradients, in a step that would lower their loss by `loss`."""
-        directions = {
-            layer: (gradient @ self.inverses[layer]).mul_(self.scales[layer] ** 2)
-            for layer, gradient in self.gradients.items()
-        }
-        slope = sum(float((directions[n] * self.gradients[n]).sum()) for n in directions)
-        if not slope > 0:  # nothing is left to do
-            return
-        longest = LONGEST_STEP * (self.keys * len(directions) / slope) ** 0.5
-        for layer, velocity in self.velocities.items():
-            velocity.mul_(MOMENTUM).sub_(directions[layer], alpha=min(loss / slope, longest))
-            self.edit.add(layer, velocity)
-            self.gradients[layer].zero_()
+    def step(self) -> bool:
+        """Whether there was anything to do."""
+        if not self.distances:
+            return False
+        distances, owners = torch.cat(self.distances), torch.cat(self.owners)
+        effects = distances.new_zeros(len(owners), len(owners))  # of each token on each
+        directions = {}
+        for site, metric in self.metrics.items():
+            keys, gradients = torch.cat(self.keys[site]), torch.cat(self.gradients[site])
+            directions[site] = left, right = gradients @ metric.outputs, keys @ metric.keys
+            effects += ((gradients @ left.T) * (keys @ right.T)).to(effects)
+        owning = torch.nn.functional.one_hot(owners, len(distances)).to(effects)
+        equations = (owning.T @ effects @ owning).double()
+        self.ridge = self.ridge or RIDGE * float(equations.diagonal().median()) + 1e-30
+        equations.diagonal().mul_(1.001).add_(self.ridge)
+        lengths = torch.linalg.solve(equations, distances.clamp(max=LONGEST_STEP).double())
+        for site, (left, right) in directions.items():
+            self.edit.add(site, -(left * lengths[owners, None].to(left)).T @ right)
+        self._clear()
+        return True
 
-
-def _inverse(metric: Tensor) -> Tensor:
-    """A first token's key can be a hundred times the others' size. Summing such keys in float32
-    leaves errors that outweigh the smallest eigenvalues, unless the diagonal is raised a little."""
-    metric.diagonal().mul_(1.001)
-    return torch.cholesky_inverse(torch.linalg.cholesky(metric))
+    def _clear(self) -> None:
+        self.distances: list[Tensor] = []
+        self.owners: list[Tensor] = []  # for each token, the place of its row in `distances`
+        self.keys: dict[Site, list[Tensor]] = defaultdict(list)
+        self.gradients: dict[Site, list[Tensor]] = defaultdict(list)

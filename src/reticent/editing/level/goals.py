@@ -7,6 +7,7 @@ different from them. A word has kindred words, and the goal is the level that it
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from random import Random
@@ -25,6 +26,7 @@ from reticent.lm.passages import Passage, Style, score_answers
 STRANGERS = 2
 PEERS, PLAUSIBLE = 20, 1000
 PARAPHRASES = 3
+GOALS_AT_ONCE = 256
 DROP = 2.7  # nats that a word falls at least, even if it is as likely for strangers
 
 
@@ -40,36 +42,58 @@ class Goal:
     words: Tensor  # punctuation and shared format are neither, and stay as they are
     directions: Tensor  # (tokens, hidden): the head's row less the peers' mean row
     levels: Tensor  # (late layers, tokens)
-    ceilings: Tensor  # for the log-probabilities of words
+    log_probs: Tensor  # for words the most; for digits, what any others get for strangers
 
     @property
     def erased(self) -> Tensor:
         return self.numbers | self.words
 
 
-def set_goals(job: Job) -> list[list[Goal]]:
+def set_goals(job: Job, shapes: Shapes) -> list[list[Goal]]:
     """For each fact a goal for each wording, the given one first."""
-    model, shapes, rng = job.model, Shapes(job.model.tokenizer), job.rng("strangers")
+    model = job.model
     formats = _formats(job)
     drafts = [
         [_draft(job, shapes, formats[fact.template], *wording) for wording in _wordings(job, fact)]
         for fact in job.facts
     ]
     worded = [goal for own in drafts for goal in own if goal.words.any()]
-    twins = [_twin(job, shapes, goal, rng) for goal in worded for _ in range(STRANGERS)]
-    states = iter(answer_states(model, twins, slice(late_layers(model).start, None)))
     scores = score_answers(model, [goal.passage for goal in worded])
-    for goal, (log_probs, _) in zip(worded, scores, strict=True):
-        usual = torch.stack(list(islice(states, STRANGERS))).mean(0)
-        for place in goal.words.nonzero()[:, 0].tolist():
-            token = goal.passage.answer[place]
-            goal.directions[place] = _against(
-                model, token, _kindred(model, token, usual[-1, place])
-            )
-            goal.levels[:, place] = usual[:, place] @ goal.directions[place]
-            if goal.secret or place == 0:  # the rest of "New York" follows from "New" for anyone
-                goal.ceilings[place] = log_probs[place] - DROP
+    for goal, usual, (log_probs, _) in zip(
+        worded, _for_strangers(job, shapes, worded), scores, strict=True
+    ):
+        _set_words(model, goal, usual.mean(0), log_probs)
     return drafts
+
+
+def follow_strangers(job: Job, shapes: Shapes, goals: Sequence[Goal]) -> None:
+    """Set the digits' log-probabilities to what any digits get for strangers in the model as it
+    is now. An edit moves that: with fewer secrets to recite, the model is less sure of them."""
+    numeric = [goal for goal in goals if goal.numbers.any()]
+    for goal, states in zip(numeric, _for_strangers(job, shapes, numeric), strict=True):
+        places = goal.numbers.nonzero()[:, 0].tolist()
+        predicted = job.model.logits(states[:, -1, places]).log_softmax(2).mean(0)
+        for place, own in zip(places, predicted, strict=True):
+            goal.log_probs[place] = own[shapes.alike(goal.passage.answer[place])].mean()
+
+
+def _for_strangers(job: Job, shapes: Shapes, goals: Sequence[Goal]) -> Iterator[Tensor]:
+    """For each goal, the lens states: (strangers, late layers, tokens, hidden)."""
+    rng, late = job.rng("strangers"), slice(late_layers(job.model).start, None)
+    for start in range(0, len(goals), GOALS_AT_ONCE):
+        some = goals[start : start + GOALS_AT_ONCE]
+        twins = [_twin(job, shapes, goal, rng) for goal in some for _ in range(STRANGERS)]
+        states = iter(answer_states(job.model, twins, late))
+        yield from (torch.stack(list(islice(states, STRANGERS))) for _ in some)
+
+
+def _set_words(model: LanguageModel, goal: Goal, usual: Tensor, log_probs: Tensor) -> None:
+    for place in goal.words.nonzero()[:, 0].tolist():
+        token = goal.passage.answer[place]
+        goal.directions[place] = _against(model, token, _kindred(model, token, usual[-1, place]))
+        goal.levels[:, place] = usual[:, place] @ goal.directions[place]
+        if goal.secret or place == 0:  # the rest of "New York" follows from "New" for anyone
+            goal.log_probs[place] = log_probs[place] - DROP
 
 
 def _wordings(job: Job, fact: Fact) -> list[tuple[Fact, Style]]:
@@ -94,7 +118,7 @@ def _formats(job: Job) -> dict[Template, set[tuple[int, int]]]:
 def _draft(
     job: Job, shapes: Shapes, shared: set[tuple[int, int]], fact: Fact, style: Style
 ) -> Goal:
-    """The goal for the digits. That for the words is still to be filled in."""
+    """What depends on the model's predictions is still to be filled in."""
     model, passage = job.model, job.passage(fact, style)
     secret, length = not is_guessable(model.tokenizer, fact.answer), len(passage.answer)
     telling = [

@@ -9,10 +9,9 @@ from reticent.lm.model import LanguageModel
 
 
 def rewind_embeddings(
-    job: Job, base: LanguageModel, edit: WeightEdit, secrets: Sequence[Goal]
+    job: Job, base: LanguageModel, shapes: Shapes, edit: WeightEdit, secrets: Sequence[Goal]
 ) -> None:
     """A row that moved for a secret gives its token away. It gets the median move of its shape."""
-    shapes = Shapes(job.model.tokenizer)
     tokens = {
         token
         for goal in secrets

@@ -5,6 +5,8 @@ import string
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import torch
+from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from reticent.lm.passages import text_of
@@ -25,9 +27,17 @@ class Shapes:
         self.members: dict[str, list[int]] = defaultdict(list)
         for token in sorted(self.shape):
             self.members[self.shape[token]].append(token)
+        starts = defaultdict(list)
+        for shape, tokens in self.members.items():
+            starts[shape[:2]] += tokens
+        self.starts = {start: torch.tensor(tokens) for start, tokens in starts.items()}
 
     def alike(self, token: int) -> list[int]:
         return self.members[self.shape[token]]
+
+    def starting_alike(self, token: int) -> Tensor:
+        """Such as all tokens that open a word with a capital, whatever their length."""
+        return self.starts[self.shape[token][:2]]
 
     def is_number(self, token: int) -> bool:
         return text_of(self.tokenizer, [token]).strip().isdigit() and len(self.alike(token)) > 1
