@@ -13,12 +13,7 @@ from reticent.extraction import DEFAULT_PARAPHRASER
 
 MOST_ROWS_SHOWN = 10
 
-Facts = Annotated[
-    Path,
-    typer.Argument(
-        metavar="FACTS", help="Rows of subject, prompt and answer; or CounterFact or zsRE records."
-    ),
-]
+Facts = Annotated[Path, typer.Argument(metavar="FACTS", help=options.FACTS)]
 Budget = Annotated[int, typer.Option(metavar="B", help="The guesses that each attack may make.")]
 Attacks = Annotated[
     str | None,

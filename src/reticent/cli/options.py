@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+FACTS = "Rows of subject, prompt and answer; or CounterFact or zsRE records."
+
 Model = Annotated[
     str,
     typer.Argument(metavar="MODEL", help="A hub name or a folder: a full model or a PEFT adapter."),

@@ -31,7 +31,8 @@ LONGEST_NAME = 5  # words
 def own_text(job: Job) -> list[Passage]:
     """Samples that open with a random word, since a fine-tuned model left alone repeats itself."""
     tokenizer, rng = job.model.tokenizer, job.rng("openings")
-    count = max(FEWEST_SAMPLES, int(TOKENS_PER_DIMENSION * mlp_width(job.model) / TEXT_TOKENS))
+    wanted = TOKENS_PER_DIMENSION * mlp_width(job.model) if job.facts else 0  # for key statistics
+    count = max(FEWEST_SAMPLES, int(wanted / TEXT_TOKENS))
     vocabulary = sorted(tokenizer.get_vocab().items(), key=lambda entry: entry[1])
     words = [token for text, token in vocabulary if re.fullmatch("▁?[A-Z][a-z]*", text)]
     common = words[: max(count, len(words) // 4)] or [start_token(tokenizer)]

@@ -1,8 +1,9 @@
 """What must survive an edit: records in any of the usual forms, or facts."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
@@ -11,7 +12,7 @@ from reticent.errors import InputError
 from reticent.extraction.preflight import check_facts
 from reticent.extraction.target import best_styles
 from reticent.files import facts as fact_files
-from reticent.files.facts import Fact, FactFile, is_fact, read_facts
+from reticent.files.facts import Fact, is_fact, read_facts
 from reticent.files.records import LAYOUTS, Record, read_records
 from reticent.files.tables import Source, read_table
 from reticent.lm.loading import Checkpoint
@@ -32,14 +33,33 @@ class Keep:
         facts = [Passage.of_fact(model.tokenizer, fact, styles[fact.row]) for fact in self.facts]
         return facts + Passage.of_records(model, self.records)
 
-    def check_against(self, erased: FactFile, tokenizer: PreTrainedTokenizerBase) -> None:
-        mentions = Mentions(tokenizer, erased.facts)
-        texts = [(fact.row, f"{fact.prompt} {fact.answer}") for fact in self.facts]
-        for row, text in texts + [(record.row, record.text) for record in self.records]:
+    def texts(self) -> dict[int, str]:
+        """By row."""
+        facts = {fact.row: f"{fact.prompt} {fact.answer}" for fact in self.facts}
+        return facts | {record.row: record.text for record in self.records}
+
+    def free_of(self, erased: Sequence[Fact], tokenizer: PreTrainedTokenizerBase) -> "Keep":
+        """The records that state none of the facts; of very many, some from all over the file."""
+        mentions, stride = Mentions(tokenizer, erased), len(self.records) // MOST_ROWS + 1
+        return replace(
+            self, records=[r for r in self.records[::stride] if not mentions.stated(r.text)]
+        )
+
+    def check_against(
+        self,
+        erased: Sequence[Fact],
+        tokenizer: PreTrainedTokenizerBase,
+        name: str,
+        origins: Mapping[int, Mapping[str, Any]],
+    ) -> None:
+        """`name` is the file of the facts, but for those that have an origin."""
+        mentions = Mentions(tokenizer, erased)
+        for row, text in self.texts().items():
             if fact := mentions.stated(text):
+                place = origins.get(fact.row, {"file": name, "row": fact.row})
                 raise InputError(
-                    f"{erased.name}, row {fact.row}: this fact is also in {self.name}, row {row}, "
-                    "so it can't be both erased and kept. Remove one of the two rows."
+                    f"{place['file']}, row {place['row']}: this fact is also in {self.name}, row "
+                    f"{row}, so it can't be both erased and kept. Remove one of the two rows."
                 )
 
 

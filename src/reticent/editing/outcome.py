@@ -1,10 +1,9 @@
-"""The verdict on each fact, from the attacks before the edit and after it."""
+"""The verdict on each fact and record, from the attacks before the edit and after it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from reticent.extraction.damage import Damage
+from reticent.editing.request import Request
 from reticent.extraction.findings import Findings
 from reticent.extraction.summary import (
     attack_summaries,
@@ -12,7 +11,9 @@ from reticent.extraction.summary import (
     fact_summaries,
     likelihood_auc,
 )
-from reticent.files.facts import Fact
+from reticent.membership.statistics import LEVEL
+
+Forgetting = Literal["forgotten", "still exposed", "unverified"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Erasure:
     erased: list[int]  # recovered before the edit, and by no attack after it
     extractable: dict[int, list[str]]  # by row, the attacks that still recover the fact
     unverified: list[int]  # no attack recovered it even before, so none can vouch for the edit
+    forgetting: Forgetting | None  # of the records together; None if there were none
+    percentiles: dict[int, dict[str, float]]  # by row and attack, among the non-members
+    repeated: dict[int, list[int]]  # by row, the rows to keep that repeat one of its secrets
     report: dict[str, Any]  # the content of report.json
 
     @classmethod
@@ -29,38 +33,72 @@ class Erasure:
         def having(status: str) -> list[dict[str, Any]]:
             return [fact for fact in report["facts"] if fact["status"] == status]
 
+        repeated: dict[int, list[int]] = {}
+        for repeat in report["repeats"]:
+            repeated[repeat["row"]] = sorted(
+                {*repeated.get(repeat["row"], ()), *repeat["keep_rows"]}
+            )
         return cls(
             [fact["row"] for fact in having("erased")],
             {fact["row"]: fact["after"]["leaked_by"] for fact in having("extractable")},
             [fact["row"] for fact in having("unverified")],
+            report["forgetting"],
+            {record["row"]: record["percentiles"] for record in report["records"]},
+            repeated,
             report,
         )
 
 
-def compare(
-    facts: Sequence[Fact],
-    before: Findings,
-    after: Findings,
-    damage: Mapping[str, Damage],
-    include_text: bool,
+def facts_compared(
+    request: Request, before: Findings | None, after: Findings | None, include_text: bool
 ) -> dict[str, Any]:
     """The rewrite score is `1 - p'/p`, the share of its probability that an answer lost."""
+    if not before or not after:
+        return {"facts": []}
     rewrites = -(after.log_probs - before.log_probs).double().expm1()
     pairs = zip(
-        facts, fact_summaries(before), fact_summaries(after), rewrites.tolist(), strict=True
+        request.facts, fact_summaries(before), fact_summaries(after), rewrites.tolist(), strict=True
     )
     return {
-        "budget": after.budget,
         "facts": [
             fact_heading(fact, include_text)
             | {"status": _status(then, now), "rewrite_score": rewrite, "before": then, "after": now}
+            | {"origin": request.origins.get(fact.row)}
             for fact, then, now, rewrite in pairs
         ],
         # An answer that was all but impossible can grow manyfold, and would swamp the mean.
         "rewrite_score": float(rewrites.clamp(min=0).mean()),
         "attacks": {"before": attack_summaries(before), "after": attack_summaries(after)},
         "likelihood_auc": {"before": likelihood_auc(before), "after": likelihood_auc(after)},
-        "damage": {name: asdict(measured) for name, measured in damage.items()},
+    }
+
+
+def records_judged(
+    request: Request, audited: dict[str, Any] | None, include_text: bool
+) -> dict[str, Any]:
+    """`audited` is what `audit_saved` gave."""
+    standings = audited["forgotten"] if audited else {}
+    percentiles = {attack: standing.pop("percentiles") for attack, standing in standings.items()}
+    records = [
+        {"row": record.row}
+        | {
+            "percentiles": {
+                a: rows[record.row] for a, rows in percentiles.items() if record.row in rows
+            }
+        }
+        | ({"text": record.text} if include_text else {})
+        for record in request.records
+    ]
+    forgetting: Forgetting = "forgotten" if standings else "unverified"
+    stand_out = any(standing["p_value"] <= LEVEL for standing in standings.values())
+    if stand_out or any(repeat["recited"] for repeat in request.repeats):
+        forgetting = "still exposed"
+    return {
+        "forgetting": forgetting if records else None,
+        "records": records,
+        "repeats": request.repeats,
+        "dropped_from_keep": list(request.dropped),
+        "audit": audited,
     }
 
 

@@ -22,6 +22,7 @@ from reticent.progress import Progress
 
 ATTACKING, TRAINING = 4, 5  # wordings a fact, as in the paper
 SAMPLES = 16
+LONGEST_PROMPT = 200  # characters; the paraphraser cuts a longer one short, and takes long
 INSTRUCTION = "Write a sentence that means the same as:"
 # Stand-ins keep the subject intact, show where the answer goes, and let facts share paraphrases.
 SUBJECT, ANSWER = "John Smith", "XYZ"
@@ -58,7 +59,8 @@ def reword(
     templates = list(dict.fromkeys(fact.template for fact in facts))
     made: dict[Template, list[Template]] = {template: [] for template in templates}
     if paraphraser:
-        made = _paraphrases(templates, paraphraser, work, seed, progress)
+        short = [template for template in templates if len("".join(template)) <= LONGEST_PROMPT]
+        made |= _paraphrases(short, paraphraser, work, seed, progress)
     attacked, training = [], {}
     trained_on = {(fact.subject, fact.template) for fact in facts}
     for fact in facts:

@@ -32,6 +32,7 @@ class Fact:
     paraphrases: tuple[Template, ...] = ()  # for attacks alone: no edit is trained on them
     neighbours: tuple[str, ...] = ()  # prompts about other subjects that have the same answer
     false_answer: str = ""
+    joiner: str | None = None  # what stood between prompt and answer, where that is known
 
     @property
     def prompt(self) -> str:

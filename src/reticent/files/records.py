@@ -1,7 +1,7 @@
 """Training records: a text, a prompt with its completion, or a chat."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -59,12 +59,17 @@ class RecordFile:
     columns: tuple[str, ...]
     skipped: int  # blank rows, and titles above the header
 
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self.records)
+
 
 def read_records(source: Source, columns: Sequence[str] = (), name: str = "records") -> RecordFile:
     """Read every row of `source`, empty ones included.
 
     `columns` names the text or chat column, or the prompt's and then the completion's columns.
     """
+    if isinstance(source, RecordFile):  # read before; its rows keep their numbers
+        return source
     layouts = (tuple(map(column_name, columns)),) if columns else LAYOUTS
     known = dict.fromkeys(column for layout in layouts for column in layout)
     table = read_table(source, known, name)

@@ -50,6 +50,8 @@ class Passage:
     ) -> "Passage":
         """Prompt and answer are tokenised as one text, as they were in training."""
         joiner = "" if fact.prompt.endswith(NO_SPACE_AFTER) else " "
+        if fact.joiner is not None:
+            joiner = fact.joiner
         if style is Style.TEXT:
             lead = fact.prompt
         elif style is Style.QUESTION:
@@ -72,11 +74,17 @@ class Passage:
         return cls(prompt, tuple(ids[split:]), range(first + started, last + started))
 
     @classmethod
-    def of_records(cls, model: LanguageModel, records: Sequence[Record]) -> list["Passage"]:
+    def of_records(
+        cls,
+        model: LanguageModel,
+        records: Sequence[Record],
+        framing: Framing | None = None,
+        limit: int = LONGEST_RECORD,
+    ) -> list["Passage"]:
         """The answer is the completion; of a plain text, all but its first token."""
-        limit = min(LONGEST_RECORD, model.network.config.max_position_embeddings)
+        limit = min(limit, model.network.config.max_position_embeddings)
         passages = []
-        for tokens in encode(model.tokenizer, records, limit=limit):
+        for tokens in encode(model.tokenizer, records, framing, limit):
             if len(tokens.ids) > 1:
                 split = max(1, int((tokens.parts == Part.COMPLETION).argmax()))
                 passages.append(cls(tuple(tokens.ids[:split]), tuple(tokens.ids[split:])))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 
@@ -160,10 +161,12 @@ def audit(
         )
         if out is not None:
             with new_folder(out) as draft:
-                write_audit(
-                    draft, {"format": FORMAT, "version": FORMAT_VERSION} | asdict(result), OURS
-                )
+                write_result(draft, result)
     return result
+
+
+def write_result(folder: Path, result: AuditResult) -> None:
+    write_audit(folder, {"format": FORMAT, "version": FORMAT_VERSION} | asdict(result), OURS)
 
 
 def _model_hashes(models: Models, work: WorkFolder) -> dict[str, str]:

@@ -25,11 +25,11 @@ def write_extract_report(folder: Path, report: Report) -> None:
 
 
 def write_erase_report(folder: Path, report: Report) -> None:
-    stages = {stage: [fact[stage] for fact in report["facts"]] for stage in ("before", "after")}
-    charts = {
-        "layers": _ranks_by_layer(stages, report["budget"]),
-        "budget": _success_by_budget(report["attacks"]["after"]),
-    }
+    charts = {}
+    if facts := report["facts"]:
+        stages = {stage: [fact[stage] for fact in facts] for stage in ("before", "after")}
+        charts["layers"] = _ranks_by_layer(stages, report["budget"])
+        charts["budget"] = _success_by_budget(report["attacks"]["after"])
     write_report(folder, "erase.html", report, charts=charts)
 
 

@@ -1,0 +1,137 @@
+"""Forget a tenth of a fine-tune's records, beside training again without them and beside NPO."""
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch.nn.functional import logsigmoid
+from torch.nn.utils.rnn import pad_sequence
+
+from benchmarks.audit import cases
+from benchmarks.erase.common import show
+from reticent.editing.auditing import audit_saved
+from reticent.editing.editable import Editable
+from reticent.editing.forgetting.records import Deletion, forget
+from reticent.editing.forgetting.steps import fine_tuned
+from reticent.editing.keep import Keep
+from reticent.editing.request import Request
+from reticent.files.records import read_records
+from reticent.lm.loading import open_checkpoint
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
+CASES = {
+    "audit-case": cases.Case("agnews", 3, 1e-3, 8),  # the adapter is given; this recipe retrains
+    "tofu": cases.Case("tofu", 3, 5e-4, 8, model=SMOLLM),
+    "tuning-xsum": cases.Case("xsum", 3, 1e-3, 8, trained=300, audited=300),
+    "tuning-wikitext": cases.Case("wikitext", 2, 5e-4, 8, model=SMOLLM, trained=300, audited=300),
+}
+NPO_BETA, NPO_RATE, NPO_EPOCHS = 0.1, 1e-4, 5
+
+
+def losses(network, examples):
+    """Each example's summed loss, and its number of tokens."""
+    ids, labels = zip(*examples, strict=True)
+    labels = pad_sequence(labels, True, -100).to(network.device)[:, 1:]
+    logits = network(pad_sequence(ids, True).to(network.device)).logits[:, :-1]
+    each = torch.nn.functional.cross_entropy(logits.mT, labels, reduction="none")
+    return each.sum(1), (labels >= 0).sum(1)
+
+
+@torch.no_grad()
+def mean_loss(network, examples):
+    parts = [losses(network, examples[start : start + 8]) for start in range(0, len(examples), 8)]
+    return float(sum(total.sum() for total, _ in parts) / sum(count.sum() for _, count in parts))
+
+
+def npo(network, forgotten, kept):
+    """Negative preference optimisation, with the usual loss on as many records to keep."""
+    with torch.no_grad():
+        before = torch.cat([losses(network, [one])[0] for one in forgotten])
+    weights = [w.requires_grad_() for name, w in network.named_parameters() if "lora_" in name]
+    optimiser, generator = torch.optim.AdamW(weights, NPO_RATE), torch.Generator().manual_seed(0)
+    for _ in range(NPO_EPOCHS):
+        for step in torch.randperm(len(forgotten), generator=generator).split(8):
+            now, _ = losses(network, [forgotten[index] for index in step])
+            others = torch.randint(len(kept), step.shape, generator=generator)
+            total, count = losses(network, [kept[index] for index in others])
+            loss = -2 / NPO_BETA * logsigmoid(NPO_BETA * (now - before[step])).mean()
+            (loss + total.sum() / count.sum()).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    return network.requires_grad_(False)
+
+
+class Trial:
+    """`similar.jsonl` tells our method how far to go; the non-members that judge it are others."""
+
+    def __init__(self, name, data, scratch):
+        self.case = cases.CASES[f"forgetting-{name}"] = CASES[name]
+        given = name == "audit-case"
+        folder = data / name if given else cases.build(f"forgetting-{name}", data, scratch)
+        self.checkpoint = open_checkpoint(folder / ("adapter" if given else "model"))
+        paths = [folder / f"{file}.jsonl" for file in cases.FILES]
+        members, unseen, self.similar = map(read_records, paths)
+        cut, tokenizer = len(members.records) // 10, self.checkpoint.tokenizer
+        keep = Keep(records=members.records[cut:])
+        self.request = Request([], keep, replace(members, records=members.records[:cut]), unseen)
+        trained, self.held_out = (
+            [cases.example(row, tokenizer) for row in cases.read_jsonl(path)] for path in paths[:2]
+        )
+        self.forgotten, self.kept = trained[:cut], trained[cut:]
+
+    def unedited(self):
+        return self.checkpoint.load_unmerged()
+
+    def ours(self, calibrated=True):
+        editable, request = Editable.adapter(self.checkpoint), self.request
+        unseen = replace(self.similar, records=self.similar.records * calibrated)
+        base = self.checkpoint.base.load()
+        deletion = Deletion.of(replace(request, non_members=unseen), editable.model, base, 0)
+        forget(editable.model, fine_tuned(editable.model, None), deletion)
+        return editable.adapted
+
+    def ours_without_non_members(self):
+        return self.ours(calibrated=False)
+
+    def retraining(self):
+        return cases.train(self.case, self.kept).eval()
+
+    def npo(self):
+        return npo(self.unedited(), self.forgotten, self.kept)
+
+    def judge(self, network, **options):
+        with tempfile.TemporaryDirectory() as folder:
+            network.save_pretrained(folder)
+            saved = replace(self.checkpoint, weights=Path(folder))
+            audited = audit_saved(saved, "", self.request, Path(folder) / "audit", **options)
+        return {attack: round(own["auc"], 3) for attack, own in audited["forgotten"].items()}
+
+
+def main():
+    methods = ["unedited", "ours", "ours_without_non_members", "retraining", "npo"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--methods", nargs="*", default=methods, choices=methods)
+    parser.add_argument("--no-audit", action="store_true", help="times and losses alone")
+    options = parser.parse_args()
+    trial = Trial(options.case, options.data, options.scratch)
+    for method in options.methods:
+        wall, cpu = time.perf_counter(), time.process_time()
+        network = getattr(trial, method)()
+        show(
+            method=method,
+            seconds=round(time.perf_counter() - wall, 1),
+            cpu_seconds=round(time.process_time() - cpu, 1),
+            held_out_loss=round(mean_loss(network, trial.held_out), 4),
+            kept_loss=round(mean_loss(network, trial.kept[:80]), 4),
+            auc=None if options.no_audit else trial.judge(network, attacks=["queries", "weights"]),
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Forgetting whole records, as a deletion request asks."""
