@@ -1,7 +1,7 @@
 import pytest
 
 from reticent import encrypted
-from reticent.encrypted.client import client
+from reticent.encrypted.client import predicting, training
 from reticent.encrypted.packing import plan
 from tests.encrypted.serving import in_thread
 from tests.encrypted.tiny import (
@@ -21,7 +21,8 @@ def _small_and_quick():
     with pytest.MonkeyPatch.context() as patch:
         use_insecure_rings(patch.setattr)
         patch.setattr(plan, "_PROCESS_BYTES", 1 << 20)
-        patch.setattr(client, "_POLL_SECONDS", 0.05)
+        for module in predicting, training:
+            patch.setattr(module, "_POLL_SECONDS", 0.05)
         yield
 
 

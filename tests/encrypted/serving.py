@@ -11,6 +11,8 @@ from pathlib import Path
 from reticent.encrypted.server.serving import listen
 from reticent.progress import Progress
 
+TRAINING_LOG_DEGREE = 10
+
 
 @contextmanager
 def in_thread(converted, state, **settings):
@@ -55,11 +57,18 @@ class Listener(Progress):
             midway()
 
 
-def _main(converted, state, probed, port):
+def allow_insecure_rings():
+    """For good, so only in a process of its own."""
     from reticent.encrypted.packing import plan
+    from reticent.encrypted.training import quotes
     from tests.ckks.insecure import InsecureParameters
 
-    plan.Parameters = InsecureParameters
+    plan.Parameters = quotes.Parameters = InsecureParameters
+    quotes._LOG_DEGREE = TRAINING_LOG_DEGREE
+
+
+def _main(converted, state, probed, port):
+    allow_insecure_rings()
     logging.basicConfig(level=logging.DEBUG)
     readable = False
     with suppress(PermissionError):

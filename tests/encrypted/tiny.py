@@ -13,7 +13,9 @@ from reticent.encrypted.packing import plan
 from reticent.encrypted.packing.layout import layouts_for
 from reticent.encrypted.packing.schedule import depth_of
 from reticent.encrypted.packing.tape import Tape
+from reticent.encrypted.training import quotes
 from tests.ckks.insecure import InsecureParameters
+from tests.encrypted.serving import TRAINING_LOG_DEGREE
 
 MAX_TOKENS = 16
 PLAIN = [a + b + c for a in "bdklm" for b in "aeiou" for c in ("nta", "lko")]
@@ -64,6 +66,8 @@ def use_insecure_rings(patch):
         return InsecureParameters.levelled(levels, log_degree=10, scale_bits=36, digits=2)
 
     patch(plan, "Parameters", InsecureParameters)
+    patch(quotes, "Parameters", InsecureParameters)
+    patch(quotes, "_LOG_DEGREE", TRAINING_LOG_DEGREE)
     patch(plan, "_smallest_parameters", smallest)
 
 

@@ -2,41 +2,34 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from reticent import encrypted
-from reticent.cli import options
+from reticent.cli import encrypted_training, options
+from reticent.cli.encrypted_options import (
+    AnyKeys,
+    Columns,
+    Converted,
+    Server,
+    Simulate,
+    State,
+    Task,
+    TokenFile,
+    Truncate,
+    read_token,
+)
 from reticent.cli.terminal import Status, terminal
 from reticent.encrypted import settings
 from reticent.errors import InputError
 
 app = typer.Typer(
-    help="Classify text that the server never sees.", no_args_is_help=True, rich_markup_mode=None
+    help="Classify, and train on, text that the server never sees.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
 )
 
-Converted = Annotated[
-    Path, typer.Argument(metavar="CONVERTED", help="The folder that convert or fetch wrote.")
-]
-State = Annotated[
-    Path, typer.Option(metavar="DIR", help="The server's folder of tokens, keys and jobs.")
-]
-Columns = Annotated[
-    str | None, typer.Option(metavar="A,B", help="The text column, or the two of a pair.")
-]
-Truncate = Annotated[
-    bool, typer.Option("--truncate", help="Cut text that is over the model's length.")
-]
-TokenFile = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="F",
-        exists=True,
-        dir_okay=False,
-        help=f"Holds your token for the server. [default: ${settings.TOKEN_VARIABLE}]",
-    ),
-]
 _ROWS_SHOWN = 20
 
 
@@ -61,10 +54,7 @@ def convert(
     label_column: Annotated[
         str | None, typer.Option(metavar="NAME", help="The label column of --train.")
     ] = None,
-    task: Annotated[
-        Literal["classification", "regression"] | None,
-        typer.Option(help="[default: regression for fractions or a column named score]"),
-    ] = None,
+    task: Task = None,
     steps: Annotated[
         int, typer.Option(metavar="N", min=1, help="Steps of distillation.")
     ] = settings.STEPS,
@@ -106,7 +96,7 @@ def convert(
     for name, value in manifest.quality.items():
         typer.echo(f"{names.get(name, name.capitalize())}, held out, simulated: {value:.3f}")
     if not manifest.task:
-        typer.echo("The model has no head, so it can't predict. --train gives it one.")
+        typer.echo("The model has no head, so it predicts only with a client's adapter.")
     typer.echo(f"Model: {out}")
 
 
@@ -161,7 +151,7 @@ def fetch(
 ) -> None:
     """Get a server's tokenizer, embeddings and plan."""
     with terminal():
-        plan = encrypted.fetch(server, out, token=_token(token_file)).manifest.plan.describe()
+        plan = encrypted.fetch(server, out, token=read_token(token_file)).manifest.plan.describe()
     typer.echo(f"{plan}\nModel: {out}")
 
 
@@ -169,10 +159,13 @@ def fetch(
 def keygen(
     converted: Converted,
     out: Annotated[Path, typer.Option(metavar="KEYS", help="A new folder for the keys.")],
+    train: Annotated[
+        bool, typer.Option("--train", help="Add the bootstrapping keys, which adapters need.")
+    ] = False,
 ) -> None:
     """Show the plan, and make a client's keys for this model."""
     with terminal() as progress:
-        encrypted.keygen(converted, out, progress=progress)
+        encrypted.keygen(converted, out, train=train, progress=progress)
     typer.echo(f"Keys: {out}. Keep this folder to yourself.")
 
 
@@ -181,16 +174,13 @@ def predict(
     converted: Converted,
     texts: Annotated[Path, typer.Argument(metavar="F", help="The texts or pairs to classify.")],
     out: Annotated[Path, typer.Option(metavar="F", help="A new CSV file: row, label, score.")],
-    keys: Annotated[
-        Path | None, typer.Option("--keys", metavar="KEYS", help="The folder that keygen wrote.")
+    keys: AnyKeys = None,
+    adapter: Annotated[
+        str | None, typer.Option(metavar="NAME", help="One that train made.")
     ] = None,
-    server: Annotated[
-        str | None, typer.Option(metavar="URL", help="[default: start one on this machine]")
-    ] = None,
+    server: Server = None,
     token_file: TokenFile = None,
-    simulate: Annotated[
-        bool, typer.Option("--simulate", help="Run the plaintext twin, with no keys or server.")
-    ] = False,
+    simulate: Simulate = False,
     columns: Columns = None,
     truncate: Truncate = False,
 ) -> None:
@@ -202,14 +192,24 @@ def predict(
     named = options.names(columns)
     with terminal() as progress:
         if simulate:
-            found = encrypted.simulate(converted, texts, columns=named, truncate=truncate, out=out)
+            found = encrypted.simulate(
+                converted,
+                texts,
+                keys=keys,
+                adapter=adapter,
+                columns=named,
+                truncate=truncate,
+                out=out,
+            )
         elif keys is None:
             raise InputError("Name your keys with --keys, or pass --simulate.")
         else:
             client = encrypted.Client(
-                converted, keys, server=server, token=_token(token_file), progress=progress
+                converted, keys, server=server, token=read_token(token_file), progress=progress
             )
-            found = client.predict(texts, columns=named, truncate=truncate, out=out)
+            found = client.predict(
+                texts, adapter=adapter, columns=named, truncate=truncate, out=out
+            )
     refused = [prediction for prediction in found if prediction.out_of_range]
     for prediction in refused[:_ROWS_SHOWN]:
         cause = f"it left the range of {prediction.out_of_range}, so it has no label"
@@ -220,6 +220,10 @@ def predict(
     typer.echo(f"Labelled {len(found) - len(refused):,} of {len(found):,} rows, {how}: {out}")
     if refused:
         raise typer.Exit(Status.CANNOT_TELL)
+
+
+for command in encrypted_training.COMMANDS:
+    app.command()(command)
 
 
 @app.command()
@@ -238,7 +242,3 @@ def demo(
         raise typer.Exit(Status.CANNOT_TELL)
     typer.echo(f'"{SENTENCE}" is {prediction.label} ({prediction.score}).')
     typer.echo(f"The server saw only ciphertexts, at 128-bit security. Its model and keys: {out}")
-
-
-def _token(file: Path | None) -> str | None:
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file else None

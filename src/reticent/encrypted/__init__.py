@@ -1,4 +1,4 @@
-"""Classify text that the server never sees.
+"""Classify, and train on, text that the server never sees.
 
 Each name is imported on first use, so that a server loads neither torch nor the secret key.
 """
@@ -12,33 +12,40 @@ if TYPE_CHECKING:
     from reticent.encrypted.client.keys import keygen
     from reticent.encrypted.conversion.convert import convert
     from reticent.encrypted.converted import Converted
+    from reticent.encrypted.lessons import Adapter
     from reticent.encrypted.predictions import Prediction
     from reticent.encrypted.server.serving import serve
     from reticent.encrypted.server.state import issue_token
-    from reticent.encrypted.simulation import simulate
+    from reticent.encrypted.simulation import Simulated, simulate, simulate_training
 
 __all__ = [
+    "Adapter",
     "Client",
     "Converted",
     "Prediction",
+    "Simulated",
     "convert",
     "fetch",
     "issue_token",
     "keygen",
     "serve",
     "simulate",
+    "simulate_training",
 ]
 
 _HOMES = {
+    "Adapter": "lessons",
     "Client": "client.client",
     "Converted": "converted",
     "Prediction": "predictions",
+    "Simulated": "simulation",
     "convert": "conversion.convert",
     "fetch": "client.connection",
     "issue_token": "server.state",
     "keygen": "client.keys",
     "serve": "server.serving",
     "simulate": "simulation",
+    "simulate_training": "simulation",
 }
 
 

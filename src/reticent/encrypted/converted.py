@@ -76,7 +76,7 @@ class Converted:
         if self.manifest.task is None:
             raise InputError(
                 f"{self.folder} has no head, so it can't predict. Convert a fine-tuned "
-                "classifier, or pass labelled texts to `convert --train`."
+                "classifier, pass labelled texts to `convert --train`, or name an --adapter."
             )
         return self.manifest.task
 
@@ -85,9 +85,13 @@ class Converted:
         tokenizer = Tokenizer.from_buffer(self.read(TOKENIZER))
         return Embedder(tokenizer, safetensors.numpy.load(self.read(EMBEDDINGS)))
 
+    @property
+    def has_weights(self) -> bool:
+        return (self.folder / WEIGHTS).exists()
+
     @cached_property
     def model(self) -> Transformer:
-        if not (self.folder / WEIGHTS).exists():
+        if not self.has_weights:
             raise InputError(
                 f"{self.folder} holds only the client's part of the model, so it can't be served "
                 "or simulated. Name the server that has the weights with --server."

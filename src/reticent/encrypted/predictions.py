@@ -10,9 +10,10 @@ from pathlib import Path
 
 from reticent.encrypted.converted import Converted
 from reticent.encrypted.model.embedding import Pieces
+from reticent.encrypted.model.task import Task
 from reticent.encrypted.stored import StrPath
 from reticent.errors import InputError
-from reticent.files.examples import read_examples
+from reticent.files.examples import Examples, read_examples
 from reticent.files.outputs import check_free
 from reticent.files.tables import Source
 
@@ -26,22 +27,30 @@ class Prediction:
 
 
 def read_rows(
-    converted: Converted, texts: Source, columns: Sequence[str], truncate: bool, out: StrPath | None
+    converted: Converted,
+    task: Task,
+    texts: Source,
+    columns: Sequence[str],
+    truncate: bool,
+    out: StrPath | None,
 ) -> list[Pieces]:
     """The tokens of each row, after every check that needs no server."""
-    task = converted.task
     if out is not None:
         if os.path.lexists(out):
             raise InputError(f"{out} already exists, and nothing is overwritten. Name a new file.")
         check_free(out)
     examples = read_examples(texts, columns)
+    check_pairs(task, examples)
+    return converted.embedder.tokenize(examples, truncate)
+
+
+def check_pairs(task: Task, examples: Examples) -> None:
     if task.pairs not in (None, examples.are_pairs):
         wanted, found = ("pairs", "single texts") if task.pairs else ("single texts", "pairs")
         raise InputError(
             f"{examples.name}: it holds {found}, and the model was trained on {wanted}. "
             "Name the right columns with --columns."
         )
-    return converted.embedder.tokenize(examples, truncate)
 
 
 def write_predictions(predictions: Sequence[Prediction], out: StrPath) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from reticent import InputError
 from reticent.encrypted import Converted
-from reticent.encrypted.client.client import split
+from reticent.encrypted.client.predicting import split
 from reticent.encrypted.packing.plan import GIB, Plan, make_plan
 from tests.encrypted.tiny import random_model
 

@@ -1,28 +1,29 @@
-"""Predictions from a server that sees only ciphertexts."""
+"""Predictions and training on a server that sees only ciphertexts."""
 
-import math
-import tempfile
-import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from itertools import islice
-from typing import IO
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
-from reticent.ckks import FormatError
-from reticent.encrypted.client.batch import Batch
-from reticent.encrypted.client.connection import Connection, printable
-from reticent.encrypted.client.journal import Entry, Journal
+from reticent.encrypted.client.adapters import Adapters, unknown
+from reticent.encrypted.client.batch import AdapterBatch, Batch
+from reticent.encrypted.client.connection import Connection
+from reticent.encrypted.client.journal import Journal
 from reticent.encrypted.client.keys import Keys
 from reticent.encrypted.client.local import local_server
+from reticent.encrypted.client.predicting import B, Predicting, split
+from reticent.encrypted.client.training import Tuition
 from reticent.encrypted.converted import Converted
-from reticent.encrypted.packing.plan import Batching
+from reticent.encrypted.lessons import Adapter, check_name, read_lesson
+from reticent.encrypted.model.embedding import Pieces
+from reticent.encrypted.model.labels import TaskKind
 from reticent.encrypted.predictions import Prediction, read_rows, write_predictions
-from reticent.encrypted.stored import StrPath, require_disk
+from reticent.encrypted.protocol import Offer, PredictionQuotes
+from reticent.encrypted.stored import StrPath
+from reticent.encrypted.training.recipe import Recipe
 from reticent.errors import InputError
 from reticent.files.tables import Source
 from reticent.progress import SILENT, Progress
-
-_POLL_SECONDS = 0.25
 
 
 class Client:
@@ -48,6 +49,7 @@ class Client:
         self,
         texts: Source,
         *,
+        adapter: str | None = None,
         columns: Sequence[str] = (),
         truncate: bool = False,
         out: StrPath | None = None,
@@ -57,98 +59,118 @@ class Client:
         A row that left a polynomial's range gets no label. After an interruption, the same call
         takes up the jobs that were sent.
         """
-        waiting = dict(enumerate(read_rows(self._converted, texts, columns, truncate, out), 1))
-        journal, predictions = Journal(self._keys), list[Prediction]()
-        with self._connect() as connection:
-            offered = self._offered(connection)
-            seconds = sum(batching.seconds for batching in split(len(waiting), offered))
-            self._progress.note(f"The server needs about {seconds:,.0f} s of one core's time.")
-            self._send_keys(connection)
-            while waiting:
-                batching = split(len(waiting), offered)[0]
-                rows = dict(islice(waiting.items(), batching.layout.rows))
-                batch = Batch(self._converted, self._keys.secret, batching, rows)
-                settled = self._settle(connection, journal, batch)
-                if len(settled) < len(rows):
-                    self._progress.note("A row overflowed, so its batch is sent again without it.")
-                for prediction in settled:
-                    del waiting[prediction.row]
-                predictions += settled
-        predictions.sort(key=lambda prediction: prediction.row)
+        converted, keys, journal = self._converted, self._keys, Journal(self._keys)
+        if adapter is None:
+            rows = read_rows(converted, converted.task, texts, columns, truncate, out)
+            with self._connect() as (connection, offer):
+                offered = [
+                    b for b in converted.manifest.plan.batchings if b.layout.rows in offer.rows
+                ]
+                batch_of = partial(Batch, converted, keys.secret)
+                predictions = self._predict(
+                    connection, offer, journal, rows, offered, batch_of, None
+                )
+        else:
+            secret = keys.training
+            with self._connect() as (connection, offer):
+                record = Adapters(keys, connection).usable(adapter)
+                rows = read_rows(converted, record.coding.task, texts, columns, truncate, out)
+                quotes = connection.message(
+                    PredictionQuotes, f"/runs/{record.run}/predictions"
+                ).quotes
+                adapted = partial(AdapterBatch, converted, secret, coding=record.coding)
+                predictions = self._predict(
+                    connection, offer, journal, rows, quotes, adapted, record.run
+                )
         if out is not None:
             write_predictions(predictions, out)
         journal.clear()
         return predictions
 
-    def _connect(self) -> AbstractContextManager[Connection]:
-        if self._server is None:
-            return local_server(self._converted.folder, self._keys.folder)
-        return Connection(self._server, self._token)
+    def train(
+        self,
+        examples: Source,
+        adapter: str,
+        *,
+        replace: bool = False,
+        wait: bool = True,
+        columns: Sequence[str] = (),
+        label_column: str | None = None,
+        task: TaskKind | None = None,
+        truncate: bool = False,
+        **settings: Any,
+    ) -> Adapter:
+        """Upload labelled texts, and have the server train an adapter on them.
 
-    def _offered(self, connection: Connection) -> list[Batching]:
-        offer, batchings = connection.offer(), self._converted.manifest.plan.batchings
-        offered = [batching for batching in batchings if batching.layout.rows in offer.rows]
-        if offer.model != self._converted.fingerprint or not offered:
-            raise InputError(
-                f"The server runs another model than {self._converted.folder}. Get its own with "
-                "`reticent encrypted fetch`, and make keys for that."
-            )
-        return offered
+        `settings` are `layers`, `steps`, `batch`, `rate`, `rank`, `decay` and `seed`. Without
+        `wait` it returns after the upload. After an interruption, the same call takes up the run.
+        """
+        check_name(adapter)
+        recipe, converted = Recipe.of(**settings), self._converted
+        if not (self._keys.training and (wait or self._server)):
+            raise InputError("The local server ends with this command. To detach, name a --server.")
+        lesson = read_lesson(
+            converted, examples, recipe, columns, label_column, task, truncate, self._progress
+        )
+        with self._connect() as (connection, _):
+            tuition = Tuition(converted, self._keys, connection, self._progress)
+            record = tuition.enrol(adapter, lesson, replace)
+            tuition.start(record, lesson)
+            return tuition.follow(record, wait)
 
-    def _send_keys(self, connection: Connection) -> None:
-        if not connection.has(path := f"/keys/{self._keys.id}"):
-            self._progress.advance("Uploading the keys", 0, 1)
-            with self._keys.evaluation.open("rb") as file:
-                connection.upload(path, file, model=self._converted.fingerprint)
+    def adapters(self) -> list[Adapter]:
+        """With their progress and loss curves. One made with other keys is named by its id."""
+        with self._connect() as (connection, _):
+            adapters = Adapters(self._keys, connection)
+            # Oldest first, since a review may remove older ones.
+            reviewed = {r.run: adapters.review(r)[1] for r in reversed(adapters.records())}
+            strays = [
+                Adapter(s.id, s.state, s.step, s.order.steps, disk=s.disk)
+                for s in map(adapters.status, adapters.strays())
+            ]
+            return [reviewed[record.run] for record in adapters.records()] + strays
 
-    def _settle(self, connection: Connection, journal: Journal, batch: Batch) -> list[Prediction]:
-        place, entry = journal.open(batch.batching.layout, batch.rows)
-        if entry.predictions is not None:
-            return entry.predictions
-        job = f"/jobs/{entry.job}"
-        with tempfile.TemporaryFile(dir=journal.folder) as file:
-            if not connection.has(job):
-                require_disk(batch.batching.upload, journal.folder, "Encrypting a batch")
-                self._progress.advance("Encrypting", 0, 1)
-                batch.encrypt(file)
-                model, rows = self._converted.fingerprint, batch.batching.layout.rows
-                connection.upload(job, file, model=model, keys=self._keys.id, rows=rows)
-            try:
-                self._await(connection, entry.job, batch)
-                connection.download(f"{job}/result", file, batch.batching.download)
-                # Before decrypting, so that nothing the server sees next depends on the result.
-                connection.delete(job)
-                predictions = _decrypted(batch, file)
-            except InputError:
-                place.unlink(missing_ok=True)  # the next call starts this batch afresh
-                raise
-        Entry(job=entry.job, predictions=predictions).write(place)
-        return predictions
+    def delete(self, adapter: str) -> None:
+        """Stop its training, and remove it and its examples from the server."""
+        with self._connect() as (connection, _):
+            adapters = Adapters(self._keys, connection)
+            runs = [record.run for record in adapters.records(adapter)]
+            if not (runs := runs or [run for run in adapters.strays() if run == adapter]):
+                raise unknown(adapter)
+            for run in runs:
+                adapters.remove(run)
 
-    def _await(self, connection: Connection, job_id: str, batch: Batch) -> None:
-        stage = f"Classifying rows {min(batch.rows):,} to {max(batch.rows):,}"
-        while (status := connection.status(job_id)).state != "done":
-            if status.state == "failed":
-                connection.delete(f"/jobs/{job_id}")
+    @contextmanager
+    def _connect(self) -> Iterator[tuple[Connection, Offer]]:
+        with (
+            local_server(self._converted.folder, self._keys.folder)
+            if self._server is None
+            else Connection(self._server, self._token)
+        ) as connection:
+            if (offer := connection.offer()).model != self._converted.fingerprint:
                 raise InputError(
-                    f"The server could not run the job: {printable(status.error or '')}"
+                    f"The server runs another model than {self._converted.folder}. Get its own "
+                    "with `reticent encrypted fetch`, and make keys for that."
                 )
-            doing = f"Waiting for {status.ahead} other jobs" if status.ahead else stage
-            self._progress.advance(doing, round(1000 * status.progress), 1000)
-            time.sleep(_POLL_SECONDS)
+            yield connection, offer
 
-
-def split(rows: int, offered: Sequence[Batching]) -> list[Batching]:
-    """Batches that hold so many rows, in little time."""
-    chosen = []
-    while rows > 0:
-        chosen.append(min(offered, key=lambda b: math.ceil(rows / b.layout.rows) * b.seconds))
-        rows -= chosen[-1].layout.rows
-    return chosen
-
-
-def _decrypted(batch: Batch, file: IO[bytes]) -> list[Prediction]:
-    try:
-        return batch.decrypt(file)
-    except FormatError as error:
-        raise InputError(f"The server's result is damaged. Run it again. {error}") from None
+    def _predict(
+        self,
+        connection: Connection,
+        offer: Offer,
+        journal: Journal,
+        rows: Sequence[Pieces],
+        offered: Sequence[B],
+        batch_of: Callable[[B, dict[int, Pieces]], Batch | AdapterBatch],
+        run: str | None,
+    ) -> list[Prediction]:
+        if not offered:
+            raise InputError("The server has too little memory for any batch. Tell its owner.")
+        seconds = sum(batching.seconds for batching in split(len(rows), offered))
+        self._progress.note(f"The server needs about {seconds:,.0f} s of one core's time.")
+        self._keys.send(connection, self._progress, training=bool(run))
+        query = {"model": offer.model, "keys": self._keys.id}
+        if run:
+            query |= {"keys": self._keys.training.key_id.hex(), "adapter": run}
+        predicting = Predicting(connection, journal, offer.ranks, query, self._progress)
+        return predicting.run(rows, offered, batch_of)

@@ -57,10 +57,10 @@ class Connection:
         self._http.close()
 
     def offer(self) -> Offer:
-        return self._message(Offer, "/model")
+        return self.message(Offer, "/model")
 
     def status(self, job_id: str) -> JobStatus:
-        return self._message(JobStatus, f"/jobs/{job_id}")
+        return self.message(JobStatus, f"/jobs/{job_id}")
 
     def has(self, path: str) -> bool:
         try:
@@ -85,10 +85,13 @@ class Connection:
     def download(self, path: str, file: IO[bytes], limit: int) -> None:
         self._exchange(lambda: self._http.build_request("GET", path), file, limit)
 
+    def put(self, path: str, **query: str | float) -> None:
+        self._exchange(lambda: self._http.build_request("PUT", path, params=query))
+
     def delete(self, path: str) -> None:
         self._exchange(lambda: self._http.build_request("DELETE", path))
 
-    def _message(self, kind: type[M], path: str) -> M:
+    def message(self, kind: type[M], path: str) -> M:
         self.download(path, body := io.BytesIO(), _MESSAGE_BYTES)
         try:
             return kind.model_validate_json(body.getvalue())

@@ -48,13 +48,19 @@ class Operations(Protocol[V]):
 def forward(ops: Operations[V], model: Transformer, x: V) -> V:
     """The head's outputs, or without a head the first token's state."""
     *earlier, last = model.layers
-    for layer in earlier:
-        x = feed_forward(ops, layer, attention(ops, layer, x, x))
+    x = through(ops, earlier, x)
     if model.head:
         weight, bias = model.head
         down = Affine(weight @ last.down.weight, weight @ last.down.bias + bias)
         last = replace(last, down=down, skip=weight @ last.skip)
     return feed_forward(ops, last, attention(ops, last, ops.first(x), x))
+
+
+def through(ops: Operations[V], layers: Sequence[Layer], x: V) -> V:
+    """Every token's state after these layers."""
+    for layer in layers:
+        x = feed_forward(ops, layer, attention(ops, layer, x, x))
+    return x
 
 
 def attention(ops: Operations[V], layer: Layer, asking: V, x: V) -> V:

@@ -24,11 +24,7 @@ def read_labels(
     scores = examples.label_column == "score" and any(x is not None for x in numbers)
     if kind == "regression" or (kind is None and (fractions or scores)):
         return _regression(examples, numbers)
-    # "Spam" and "spam" are one class, and so are 1 and 1.0.
-    keys = [
-        label.casefold() if number is None else number
-        for label, number in zip(examples.labels, numbers, strict=True)
-    ]
+    keys = list(map(_key, examples.labels))
     spellings = dict(reversed(list(zip(keys, examples.labels, strict=True))))
     if not 2 <= len(spellings) <= MAX_CLASSES:
         raise InputError(
@@ -39,6 +35,22 @@ def read_labels(
     places = {key: i for i, key in enumerate(sorted(spellings, key=lambda k: (k == str(k), k)))}
     task = Task(labels=[spellings[key] for key in places], pairs=examples.are_pairs)
     return task, np.array([places[key] for key in keys], np.int64)
+
+
+def known_labels(examples: Examples, task: Task) -> list[int] | list[float]:
+    """For a task that is already set: each row's class, or its standardised number."""
+    if not task.labels:
+        return read_labels(examples, "regression")[1].tolist()
+    places = {_key(label): place for place, label in enumerate(task.labels)}
+    for row, label in zip(examples.rows, examples.labels, strict=True):
+        if _key(label) not in places:
+            raise row.error("its label is not among those of the training examples. Correct it.")
+    return [places[_key(label)] for label in examples.labels]
+
+
+def _key(label: str) -> str | float:
+    """Spam and spam are one class, and so are 1 and 1.0."""
+    return label.casefold() if (number := _number(label)) is None else number
 
 
 def _regression(

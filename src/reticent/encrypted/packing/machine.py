@@ -46,7 +46,7 @@ class Machine(Protocol[C]):
 
 class CkksMachine:
     def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator = evaluator
+        self._evaluator, self.device = evaluator, evaluator.device
 
     def truncate(self, a: Ciphertext, level: int) -> Ciphertext:
         return a.truncated(level)

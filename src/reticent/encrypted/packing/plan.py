@@ -68,7 +68,7 @@ class Plan(BaseModel):
 
     @property
     def key_bytes(self) -> int:
-        return self.needs.stored_bytes + _FRAMING_BYTES * len(self.keys) + _HEADER_BYTES
+        return key_bytes(self.needs)
 
     def describe(self) -> str:
         parameters = self.parameters
@@ -131,20 +131,31 @@ def rehearse(tape: Tape, parameters: Parameters, memory: float = float("inf")) -
     inputs = (Ghost(run, level) for _ in range(count))
     results = Execution(run, tape, placed, 1).run(inputs, watch)
 
-    def stored(polynomials: int, level: int) -> int:
-        return polynomials * parameters.stored_bytes(parameters.basis(level)) + _FRAMING_BYTES
-
     batching = Batching(
         layout=tape.layout,
         level=level,
         witnesses=witness_sizes(tape),
         bootstraps=sum(step.size for step in placed.refreshed),
         seconds=round(run.seconds, 1),
-        memory=run.peak + run.needs.memory_bytes + _PROCESS_BYTES,
-        upload=count * stored(1, level) + _HEADER_BYTES,  # the second polynomial is a seed
-        download=sum(stored(2, a.level) for a in results) + _HEADER_BYTES,
+        memory=server_bytes(run, run.needs),
+        upload=file_bytes(parameters, [level] * count, fresh=True),
+        download=file_bytes(parameters, [a.level for a in results]),
     )
     return Rehearsal(batching, run.needs, placed, timeline)
+
+
+def key_bytes(needs: KeyNeeds) -> int:
+    return needs.stored_bytes + _FRAMING_BYTES * len(needs.levels) + _HEADER_BYTES
+
+
+def file_bytes(parameters: Parameters, levels: list[int], *, fresh: bool = False) -> int:
+    """Of ciphertexts at these levels. A fresh one's second polynomial is only a seed."""
+    polynomials = sum(parameters.stored_bytes(parameters.basis(level)) for level in levels)
+    return (1 if fresh else 2) * polynomials + _FRAMING_BYTES * len(levels) + _HEADER_BYTES
+
+
+def server_bytes(run: DryRun, needs: KeyNeeds) -> int:
+    return run.peak + needs.memory_bytes + _PROCESS_BYTES
 
 
 def _fitting(

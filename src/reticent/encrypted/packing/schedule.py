@@ -23,18 +23,22 @@ def readers(steps: Sequence[Step]) -> Counter[Step]:
     return Counter(source for step in steps for source in step.inputs)
 
 
-def schedule(steps: Sequence[Step], top_level: int) -> Schedule:
+def schedule(steps: Sequence[Step], top_level: int, last_level: int = 0) -> Schedule:
     """Every step runs as low as its readers allow, since each level costs time and memory."""
-    remaining, shared = _latest_levels(steps, frozenset()), readers(steps)
+    remaining, shared = _latest_levels(steps, frozenset(), last_level), readers(steps)
+    floors = {step: min(BOOTSTRAP_LEVEL, level) for step, level in remaining.items()}
+    floors[steps[-1]] = last_level
     refreshed: set[Step] = set()
-    while path := _starved_path(steps, top_level, remaining, refreshed):
+    while path := _starved_path(steps, top_level, floors, refreshed):
         # Only the residual stream has several readers. It is narrow, and serves them all.
         refreshed.add(next((step for step in path if shared[step] > 1), path[0]))
-    return Schedule(_latest_levels(steps, frozenset(refreshed)), frozenset(refreshed))
+    return Schedule(_latest_levels(steps, frozenset(refreshed), last_level), frozenset(refreshed))
 
 
-def _latest_levels(steps: Sequence[Step], refreshed: frozenset[Step]) -> dict[Step, int]:
-    levels = dict.fromkeys(steps, 0)
+def _latest_levels(
+    steps: Sequence[Step], refreshed: frozenset[Step], last_level: int = 0
+) -> dict[Step, int]:
+    levels = dict.fromkeys(steps, 0) | {steps[-1]: last_level}
     for step in reversed(steps):
         if step in refreshed:
             levels[step] = BOOTSTRAP_LEVEL
@@ -44,7 +48,7 @@ def _latest_levels(steps: Sequence[Step], refreshed: frozenset[Step]) -> dict[St
 
 
 def _starved_path(
-    steps: Sequence[Step], top_level: int, remaining: Mapping[Step, int], refreshed: set[Step]
+    steps: Sequence[Step], top_level: int, floors: Mapping[Step, int], refreshed: set[Step]
 ) -> list[Step]:
     """What leads to the first step that would end too low to go on, latest first."""
     highest: dict[Step, int] = {}
@@ -54,7 +58,7 @@ def _starved_path(
 
     for step in steps:
         level = highest[lowest_input(step)] - step.depth if step.inputs else top_level
-        if level < min(BOOTSTRAP_LEVEL, remaining[step]):
+        if level < floors[step]:
             path = [lowest_input(step)]
             while highest[lowest_input(path[-1])] < top_level:
                 path.append(lowest_input(path[-1]))

@@ -1,6 +1,6 @@
 """The circuit, recorded for one layout as a list of steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 
@@ -48,10 +48,15 @@ class Step:
 class Tape:
     """`steps` begins with the mask and the embeddings, and ends with the outputs."""
 
-    def __init__(self, model: Transformer, layout: Layout) -> None:
+    def __init__(
+        self,
+        model: Transformer,
+        layout: Layout,
+        circuit: Callable[["Tape", Transformer, Step], Step] = forward,
+    ) -> None:
         self.layout = layout
         self.steps = [Step(Kind.INPUT, (), 1), Step(Kind.INPUT, (), layout.blocks(model.width))]
-        forward(self, model, self.steps[1])
+        circuit(self, model, self.steps[1])
 
     def linear(self, terms: Sequence[tuple[Array, Step]], bias: Array | None) -> Step:
         weights, inputs = zip(*terms, strict=True)

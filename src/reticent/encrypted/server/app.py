@@ -1,26 +1,37 @@
 """The HTTP interface. Every route needs a client's token, and sees only that client's files."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Path, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 
 from reticent.ckks.storage.container import Kind
 from reticent.encrypted.converted import PUBLIC_FILES, Converted
+from reticent.encrypted.packing.plan import key_bytes
 from reticent.encrypted.protocol import ID_PATTERN, PREFIX, JobStatus, Offer
-from reticent.encrypted.server.state import MAX_JOBS, Account, Job, State
+from reticent.encrypted.server.state import Account, Job, State
+from reticent.encrypted.server.training import offered
+from reticent.encrypted.server.training_routes import (
+    ANOTHER_MODEL,
+    Id,
+    finished,
+    require_keys,
+    require_place,
+    training_routes,
+)
 from reticent.encrypted.server.uploads import Uploads
 from reticent.encrypted.server.worker import Worker
-
-Id = Annotated[str, Path(pattern=ID_PATTERN)]
+from reticent.encrypted.training.packed.machine import training_keys
+from reticent.encrypted.training.quotes import training_parameters
 
 
 def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
     plan = converted.manifest.plan
-    uploads = Uploads(plan.parameters)
+    uploads = Uploads()
 
     def authenticated(authorization: Annotated[str, Header()] = "") -> Account:
         if account := state.authenticate(authorization.removeprefix("Bearer ")):
@@ -30,16 +41,16 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
 
     def same_model(model: str) -> None:
         if model != converted.fingerprint:
-            raise HTTPException(
-                409, "The server runs another model. Fetch it, and make keys for it."
-            )
+            raise HTTPException(409, ANOTHER_MODEL)
 
     client = Depends(authenticated)
     routes = APIRouter(prefix=PREFIX, dependencies=[client])
 
     @routes.get("/model")
     def offer() -> Offer:
-        return Offer(model=converted.fingerprint, rows=list(worker.batchings))
+        return Offer(
+            model=converted.fingerprint, rows=list(worker.batchings), ranks=worker.links.size
+        )
 
     @routes.get("/model/{name}")
     def model_file(name: str) -> FileResponse:
@@ -49,13 +60,15 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
 
     @routes.get("/keys/{key_id}", status_code=204)
     def has_keys(key_id: Id, account: Account = client) -> None:
-        if not account.keys(key_id).exists():
-            raise HTTPException(404, "The server doesn't have these keys. Upload them.")
+        require_keys(account, key_id)
 
     @routes.put("/keys/{key_id}", status_code=204, dependencies=[Depends(same_model)])
-    async def put_keys(key_id: Id, request: Request, account: Account = client) -> None:
-        kind = Kind.EVALUATION_KEYS
-        async with uploads.received(request, account, kind, key_id, plan.key_bytes) as upload:
+    async def put_keys(
+        key_id: Id, request: Request, training: bool = False, account: Account = client
+    ) -> None:
+        needs = training_keys(training_parameters()) if training else plan.needs
+        expected = needs.parameters, Kind.EVALUATION_KEYS, key_id, key_bytes(needs)
+        async with uploads.received(request, account, *expected) as upload:
             upload.replace(account.keys(key_id))
         account.make_room()
 
@@ -65,16 +78,23 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
         keys: Annotated[str, Query(pattern=ID_PATTERN)],
         rows: int,
         request: Request,
+        adapter: Annotated[str | None, Query(pattern=ID_PATTERN)] = None,
         account: Account = client,
     ) -> JobStatus:
-        if rows not in worker.batchings:
-            raise HTTPException(400, f"A batch must have one of {list(worker.batchings)} rows.")
-        has_keys(keys, account)
-        if sum(job.state == "queued" for job in account.jobs().values()) >= MAX_JOBS:
-            raise HTTPException(429, f"A client may have {MAX_JOBS} unfinished jobs. Wait for one.")
-        limit = worker.batchings[rows].upload
-        async with uploads.received(request, account, Kind.CIPHERTEXTS, keys, limit) as upload:
-            job = Job(model=converted.fingerprint, keys=keys, rows=rows, received=time.time())
+        parameters = training_parameters() if adapter else plan.parameters
+        limits = {size: batching.upload for size, batching in worker.batchings.items()}
+        if adapter:
+            run = finished(account, adapter, converted)
+            quotes = await asyncio.to_thread(offered, converted, run, worker.memory)
+            limits = {quote.layout.rows: quote.upload for quote in quotes}
+        if rows not in limits:
+            raise HTTPException(400, f"A batch must have one of {list(limits)} rows.")
+        require_keys(account, keys)
+        require_place(account)
+        expected = parameters, Kind.CIPHERTEXTS, keys, limits[rows]
+        async with uploads.received(request, account, *expected) as upload:
+            model, now = converted.fingerprint, time.time()
+            job = Job(model=model, keys=keys, rows=rows, received=now, adapter=adapter)
             worker.submit(account, job_id, job, upload)
         return job_status(job_id, account)
 
@@ -86,7 +106,7 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
 
     @routes.get("/jobs/{job_id}/result")
     def job_result(job_id: Id, account: Account = client) -> FileResponse:
-        if job_status(job_id, account).state != "done":
+        if job_status(job_id, account).state != "done" or account.run(job_id):
             raise HTTPException(409, "The job has no result. Ask for its status.")
         return FileResponse(account.file(job_id, "result"))
 
@@ -104,5 +124,6 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
+    routes.include_router(training_routes(converted, worker, uploads, client))
     app.include_router(routes)
     return app

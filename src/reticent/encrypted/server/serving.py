@@ -1,19 +1,22 @@
 """Starting the server."""
 
+import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import filelock
 import psutil
 import uvicorn
 
 from reticent.encrypted.converted import Converted
-from reticent.encrypted.packing.plan import GIB, Batching
+from reticent.encrypted.packing.plan import GIB
 from reticent.encrypted.protocol import is_loopback
 from reticent.encrypted.server.app import create_app
 from reticent.encrypted.server.state import State
+from reticent.encrypted.server.tasks import Alone, Links, Performer
 from reticent.encrypted.server.worker import Worker
 from reticent.encrypted.settings import HOST, PORT
 from reticent.encrypted.stored import StrPath
@@ -26,13 +29,16 @@ _GRACE_SECONDS = 5
 @dataclass(frozen=True)
 class Listening:
     url: str
-    rows: list[int]
+    worker: Worker
     server: uvicorn.Server
     listener: socket.socket
 
     def run(self) -> None:
         """Until a signal comes, or `stop` is called."""
+        self.worker.on_lost = self.stop
         self.server.run([self.listener])
+        if self.worker.lost:
+            raise self.worker.lost
 
     def stop(self) -> None:
         self.server.should_exit = True
@@ -49,13 +55,21 @@ def serve(
     memory: float | None = None,
     progress: Progress = SILENT,
 ) -> None:
-    """Run until interrupted. `memory` is in GiB; by default, what is free now."""
-    with listen(converted, state, host, port, certificate, private_key, memory) as listening:
-        sizes = ", ".join(map(str, listening.rows))
-        progress.note(f"Serving at {listening.url}, in batches of {sizes}.")
-        if not State(state).accounts():
-            progress.note(f"Admit a client with: reticent encrypted token NAME --state {state}")
-        listening.run()
+    """Run until interrupted. `memory` is in GiB; by default, what is free now.
+
+    Under torchrun, rank 0 listens and the others work for it. All must see the same `state`.
+    """
+    with _links() as links:
+        if links.rank:
+            return Performer(Converted(converted), Path(state)).follow(links)
+        with listen(
+            converted, state, host, port, certificate, private_key, memory, links
+        ) as listening:
+            sizes = ", ".join(map(str, listening.worker.batchings))
+            progress.note(f"Serving at {listening.url}, in batches of {sizes}.")
+            if not State(state).accounts():
+                progress.note(f"Admit a client with: reticent encrypted token NAME --state {state}")
+            return listening.run()
 
 
 @contextmanager
@@ -67,6 +81,7 @@ def listen(
     certificate: StrPath | None = None,
     private_key: StrPath | None = None,
     memory: float | None = None,
+    links: Links | None = None,
 ) -> Iterator[Listening]:
     if not (certificate or is_loopback(host)):
         raise InputError(
@@ -74,13 +89,13 @@ def listen(
             "--certificate and --private-key. Or stay on loopback, behind a TLS proxy."
         )
     model, folder = Converted(converted), State(state)
-    batchings = _affordable(model, memory)
+    room = _room(model, memory)
     try:
         lock = filelock.FileLock(folder.folder / "lock").acquire(blocking=False)
     except filelock.Timeout:
         raise InputError(f"Another server is using {state}. Wait for it, or stop it.") from None
     with lock:
-        worker = Worker(model, folder, batchings)
+        worker = Worker(model, folder, room, links or Alone())
         config = uvicorn.Config(
             create_app(model, folder, worker),
             log_config=None,
@@ -100,15 +115,23 @@ def listen(
             ) from None
         url = f"{'https' if certificate else 'http'}://{name}:{listener.getsockname()[1]}"
         with listener:
-            yield Listening(url, list(worker.batchings), uvicorn.Server(config), listener)
+            yield Listening(url, worker, uvicorn.Server(config), listener)
 
 
-def _affordable(converted: Converted, memory: float | None) -> list[Batching]:
-    room = psutil.virtual_memory().available if memory is None else memory * GIB
-    batchings = converted.manifest.plan.batchings
-    if fitting := [batching for batching in batchings if batching.memory <= room]:
-        return fitting
-    least = min(batching.memory for batching in batchings)
+def _links() -> AbstractContextManager[Links]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return nullcontext(Alone())
+    from reticent.encrypted.ranks import joined  # it needs torch
+
+    return joined()
+
+
+def _room(converted: Converted, memory: float | None) -> float:
+    """The bytes that each rank may use."""
+    free = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    room = free if memory is None else memory * GIB
+    if (least := min(batching.memory for batching in converted.manifest.plan.batchings)) <= room:
+        return room
     raise InputError(
         f"Serving this model needs {least / GIB:.1f} GiB of memory, and there are "
         f"{room / GIB:.1f} GiB. Free some, or use a larger machine."

@@ -4,6 +4,7 @@ state.json
 clients/NAME/token           the SHA-256 of the client's token
 clients/NAME/keys/ID         evaluation keys
 clients/NAME/jobs/ID.json    a job exists once this does; ID.input and ID.result lie beside it
+clients/NAME/runs/ID/        a training run, and then its adapter
 clients/NAME/partial/        uploads and results that are still being written
 """
 
@@ -17,11 +18,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from reticent.encrypted.server.runs import Run
 from reticent.encrypted.stored import Stored, StrPath
 from reticent.errors import InputError
 
 MAX_KEY_SETS = 4
 MAX_JOBS = 4
+MAX_RUNS = 32
 
 
 class Job(Stored):
@@ -32,6 +35,8 @@ class Job(Stored):
     state: Literal["queued", "done", "failed"] = "queued"
     starts: int = 0  # that neither an end nor an orderly stop followed
     error: str | None = None
+    trains: bool = False  # the run that has its id
+    adapter: str | None = None  # the run with whose adapter it predicts
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,16 @@ class Account:
         found = ((p.stem, self.job(p.stem)) for p in (self.folder / "jobs").glob("*.json"))
         return dict(sorted(((i, job) for i, job in found if job), key=lambda x: x[1].received))
 
+    def run_folder(self, run_id: str) -> Path:
+        return self.folder / "runs" / run_id
+
+    def run(self, run_id: str) -> Run | None:
+        return Run.open(self.run_folder(run_id))
+
+    def runs(self) -> dict[str, Run]:
+        found = ((path.name, Run.open(path)) for path in sorted(self.folder.glob("runs/*")))
+        return {run_id: run for run_id, run in found if run}
+
     def delete_job(self, job_id: str) -> None:
         for path in sorted((self.folder / "jobs").glob(f"{job_id}.*")):
             path.unlink(missing_ok=True)
@@ -72,8 +87,10 @@ class Account:
         for job_id in ended[: max(len(jobs) - MAX_JOBS, 0)]:
             self.delete_job(job_id)
         key_sets = sorted((self.folder / "keys").iterdir(), key=lambda path: path.stat().st_mtime)
+        training = {job.keys for job in jobs.values() if job.trains and job.state == "queued"}
         for path in key_sets[:-MAX_KEY_SETS]:
-            path.unlink(missing_ok=True)
+            if path.name not in training:  # its client may be away for days
+                path.unlink(missing_ok=True)
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
@@ -92,6 +109,8 @@ class Account:
         for path in (self.folder / "jobs").iterdir():
             if path.stem not in jobs:
                 path.unlink()
+        for run in self.runs().values():
+            run.tidy()
 
 
 class State:

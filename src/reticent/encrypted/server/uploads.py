@@ -20,13 +20,18 @@ _STALL_SECONDS = 60
 
 
 class Uploads:
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters = parameters
+    def __init__(self) -> None:
         self._open = Counter[Account]()
 
     @asynccontextmanager
     async def received(
-        self, request: Request, account: Account, kind: Kind, key_id: str, limit: int
+        self,
+        request: Request,
+        account: Account,
+        parameters: Parameters,
+        kind: Kind,
+        key_id: str,
+        limit: int,
     ) -> AsyncIterator[Path]:
         """The whole body, with a checked header, as a draft for the caller to rename."""
         if "content-length" not in request.headers or "transfer-encoding" in request.headers:
@@ -42,20 +47,21 @@ class Uploads:
         try:
             with account.draft() as draft:
                 await _store(request, draft)
-                self._check_header(draft, kind, key_id)
+                _check_header(draft, parameters, kind, key_id)
                 yield draft
         finally:
             self._open[account] -= 1
 
-    def _check_header(self, path: Path, kind: Kind, key_id: str) -> None:
-        try:
-            with path.open("rb") as file:
-                reader = Reader(file)
-                reader.expect(kind, self._parameters)
-        except CkksError as error:
-            raise HTTPException(400, str(error)) from None
-        if reader.key_id.hex() != key_id:
-            raise HTTPException(400, "The upload belongs to other keys than those it names.")
+
+def _check_header(path: Path, parameters: Parameters, kind: Kind, key_id: str) -> None:
+    try:
+        with path.open("rb") as file:
+            reader = Reader(file)
+            reader.expect(kind, parameters)
+    except CkksError as error:
+        raise HTTPException(400, str(error)) from None
+    if reader.key_id.hex() != key_id:
+        raise HTTPException(400, "The upload belongs to other keys than those it names.")
 
 
 async def _store(request: Request, path: Path) -> None:

@@ -1,0 +1,1 @@
+"""Fine-tuning under encryption: one recorded graph, which runs as the twin and on ciphertexts."""
