@@ -1,4 +1,7 @@
-"""The real server, with clocks on its operators and on the ring kernels. `speed` starts it."""
+"""The real server, with clocks on its operators and on the ring kernels. `speed` starts it.
+
+A GPU works while Python goes on, so there only the jobs' wall-clock times mean anything.
+"""
 
 import json
 import resource
@@ -9,9 +12,10 @@ from collections import Counter
 from reticent.ckks.ring.cpu import CpuBackend
 from reticent.encrypted.packing.execution import Execution
 from reticent.encrypted.server.__main__ import main
+from reticent.encrypted.server.inference import Inference
 
 seconds, kernels, stack, mark = Counter(), Counter(), [], [0.0]
-run, share = Execution.run, CpuBackend._share
+run, share, serve, jobs = Execution.run, CpuBackend._share, Inference.run, []
 
 
 def charge():
@@ -47,10 +51,18 @@ def timed_kernel(*arguments):
         kernels[stack[-1]] += time.process_time() - started
 
 
+def timed_job(*arguments, **settings):
+    """From the stored upload to the stored result. The first also reads the keys."""
+    started = time.perf_counter()
+    serve(*arguments, **settings)
+    jobs.append(round(time.perf_counter() - started, 2))
+
+
 if __name__ == "__main__":
-    Execution.run, CpuBackend._share = timed_run, timed_kernel
+    Execution.run, CpuBackend._share, Inference.run = timed_run, timed_kernel, timed_job
     main(*sys.argv[1:])
     figures = {
+        "jobs wall": jobs,
         "server cpu": round(time.process_time(), 1),
         "server GiB": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
         "operators (cpu, of it in kernels)": {
