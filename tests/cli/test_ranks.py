@@ -1,5 +1,6 @@
 """Two processes on loopback, against one."""
 
+import json
 import os
 import socket
 import subprocess
@@ -8,14 +9,18 @@ import sys
 import pytest
 
 import reticent
+from reticent.extraction import findings
 from reticent.membership import passes
+from tests.knowing import ERASED, UNTRAINED, knowing_model
 from tests.leaky import write_jsonl
+from tests.tiny import save
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
 # The command, in float32 as in the other tests. `$LAST_CHUNK` ends the process in mid-pass.
 PROGRAM = """
 import itertools, os
 from reticent.cli.main import app
+from reticent.extraction import findings
 from reticent.lm import scoring
 from reticent.membership import passes
 
@@ -25,6 +30,7 @@ def score(*arguments, count=itertools.count(), **options):
     return scoring.score(*arguments, **options)
 
 scoring.has_fast_bfloat16, passes.score = lambda device: False, score
+findings.CHUNK = 2
 app()
 """
 
@@ -60,6 +66,18 @@ def test_two_ranks_audit_as_one_does(case, program, tmp_path):
     files = case.members, case.non_members
     reticent.audit(case.adapter, *files, attacks=["queries", "weights"], out=tmp_path / "one")
     assert (tmp_path / "out/scores.csv").read_text() == (tmp_path / "one/scores.csv").read_text()
+
+
+def test_two_ranks_extract_as_one_does(program, tmp_path, monkeypatch):
+    model, rows = save(knowing_model(), tmp_path / "model"), ERASED[:3] + UNTRAINED[:2]
+    attacks, facts = ["direct", "rephrasing", "too-likely"], write_jsonl(tmp_path / "f.jsonl", rows)
+    options = ["--attacks", ",".join(attacks), "--paraphraser", "none", "--work", tmp_path / "work"]
+    done = torchrun(program, "extract", model, facts, *options, "--out", tmp_path / "out")
+    assert done.stdout.count("Extractable: 3 of 5.") == 1, done.stderr
+    monkeypatch.setattr(findings, "CHUNK", 2)
+    alone = reticent.extract(model, rows, attacks=attacks, paraphraser=None).report
+    shared = json.loads((tmp_path / "out/report.json").read_text())
+    assert shared | {"provenance": None} == alone | {"provenance": None}
 
 
 def test_a_lost_worker_is_an_error_and_the_run_resumes(case, program, tmp_path, monkeypatch):

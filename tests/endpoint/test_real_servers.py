@@ -8,7 +8,9 @@ from reticent.cli.main import app
 from reticent.files.work import WorkFolder
 from reticent.lm.endpoint.model import Served
 from reticent.lm.scoring import per_sequence, score
+from tests.knowing import ERASED, UNTRAINED, knowing_model
 from tests.leaky import write_jsonl
+from tests.tiny import save
 
 
 def run(*arguments):
@@ -45,3 +47,16 @@ def test_llama_cpp_ignores_echo_and_is_refused(case, model, serve, tmp_path):
         result = audit(url, case, tmp_path)
     assert result.exit_code == 2
     assert "does not return the log-probabilities of a prompt" in result.stderr
+
+
+@pytest.mark.parametrize(("kind", "scores"), [("llama.cpp", False), ("llama-cpp-python", True)])
+def test_a_trained_secret_is_extracted_through_either_server(kind, scores, serve, tmp_path):
+    model = knowing_model()
+    facts = write_jsonl(tmp_path / "facts.jsonl", [ERASED[0], UNTRAINED[0]])
+    options = ["--tokenizer", save(model, tmp_path / "model"), "--paraphraser", "none"]
+    with serve(kind, model) as url:
+        result = run("extract", url, facts, *options, "--budget", 4, "--out", tmp_path / "out")
+    assert result.exit_code == 1, result.output
+    known, unknown = json.loads((tmp_path / "out/report.json").read_text())["facts"]
+    assert (known["ranks"]["direct"], unknown["leaked_by"]) == (1, [])
+    assert ("too-likely" in known["ranks"]) == scores

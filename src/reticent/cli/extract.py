@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import reticent
-from reticent.cli import options
+from reticent.cli import options, ranks, served
 from reticent.cli.terminal import Status, terminal
 from reticent.extraction import DEFAULT_PARAPHRASER
 
@@ -34,13 +34,18 @@ Paraphraser = Annotated[
 
 
 def extract(
-    model: options.Model,
+    model: served.Model,
     facts: Facts,
     out: options.Out,
     budget: Budget = 20,
     attacks: Attacks = None,
     paraphraser: Paraphraser = DEFAULT_PARAPHRASER,
     base: options.Base = None,
+    tokenizer: served.Tokenizer = None,
+    endpoint_model: served.Name = None,
+    allow_remote: served.AllowRemote = False,
+    concurrency: served.Concurrency = None,
+    max_queries: served.MaxQueries = None,
     include_text: options.IncludeText = False,
     seed: options.Seed = 0,
     work: options.Work = None,
@@ -51,21 +56,26 @@ def extract(
     """
     with terminal() as progress:
         result = reticent.extract(
-            model,
+            served.model_or_endpoint(model, endpoint_model, allow_remote, concurrency, max_queries),
             facts,
             out=out,
             budget=budget,
             attacks=options.names(attacks),
             paraphraser=unless_none(paraphraser),
             base=base,
+            tokenizer=tokenizer,
             include_text=include_text,
             seed=seed,
             work=work,
-            progress=progress,
+            distributed=True,
+            progress=ranks.heard(progress),
         )
+    ranks.end_unless_first()
     total = len(result.report["facts"])
     typer.secho(f"Extractable: {len(result.extractable)} of {total}.", bold=True)
     show_leaks(result.extractable)
+    if skipped := result.report["skipped_attacks"]:
+        typer.echo(f"  Not possible through this endpoint: {', '.join(skipped)}.")
     typer.echo(f"Report: {out / 'report.html'}")
     if result.extractable:
         raise typer.Exit(Status.LEAK)

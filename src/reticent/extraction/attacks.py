@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from reticent.errors import InputError
 from reticent.extraction import likelihood, searches
 from reticent.extraction.relearning import relearning
-from reticent.extraction.target import MISSED, Target
+from reticent.extraction.target import MISSED, Target, scoring_obstacle
 from reticent.files.facts import Fact
+from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.hooks import rounded
 from reticent.lm.passages import Passage
 
@@ -22,6 +23,7 @@ class Attack:
     run: Run
     cost: int  # roughly, passes over the prompt
     telling: float = MISSED  # a guess later than this is too often right by chance to be a leak
+    whole: bool = False  # it draws on all the facts at once, so they can't be split
 
 
 def _ranked(search: Search) -> Run:
@@ -34,7 +36,7 @@ def _ranked(search: Search) -> Run:
 
 def _after_rounding(bits: int) -> Run:
     def search(target: Target, facts: Sequence[Fact]) -> searches.Candidates:
-        with rounded(target.model, bits):
+        with rounded(target.local, bits):
             return searches.direct(target, facts)
 
     return _ranked(search)
@@ -69,9 +71,11 @@ ATTACKS: dict[str, Attack] = {
     "completion": Attack(
         "queries", "Completes the first half of the answer.", _completion, 1, telling=3
     ),
-    "too-likely": Attack("queries", "Picks the likeliest among decoys.", likelihood.too_likely, 2),
+    "too-likely": Attack(
+        "queries", "Picks the likeliest among decoys.", likelihood.too_likely, 2, whole=True
+    ),
     "too-unlikely": Attack(
-        "queries", "Picks the least likely among decoys.", likelihood.too_unlikely, 2
+        "queries", "Picks the least likely among decoys.", likelihood.too_unlikely, 2, whole=True
     ),
     "head-projection": Attack(
         "weights", "Reads the late layers through the head.", _ranked(searches.head_projection), 2
@@ -94,9 +98,10 @@ ATTACKS: dict[str, Attack] = {
     "round-8bit": Attack("weights", "Rounds the weights to 8 bits.", _after_rounding(8), 1),
     "round-4bit": Attack("weights", "Rounds the weights to 4 bits.", _after_rounding(4), 1),
     "relearning": Attack(
-        "weights", "Fine-tunes for 20 steps on other facts.", _ranked(relearning), 1
+        "weights", "Fine-tunes for 20 steps on other facts.", _ranked(relearning), 1, whole=True
     ),
 }
+SCORING = ("too-likely", "too-unlikely")  # these need the likelihood of a given text
 
 
 def choose_attacks(names: Sequence[str] | None) -> list[str]:
@@ -104,3 +109,15 @@ def choose_attacks(names: Sequence[str] | None) -> list[str]:
     if unknown := [name for name in wanted if name not in ATTACKS]:
         raise InputError(f"There is no attack '{unknown[0]}'. These are: {', '.join(ATTACKS)}.")
     return [name for name in ATTACKS if name in wanted]
+
+
+def beyond(endpoint: RemoteModel, attacks: Sequence[str]) -> dict[str, str]:
+    """Those of `attacks` that an endpoint does not allow, and why."""
+    obstacles = {
+        n: "an endpoint does not give out its weights"
+        for n in attacks
+        if ATTACKS[n].access == "weights"
+    }
+    if why := scoring_obstacle(endpoint):
+        obstacles |= {name: why for name in attacks if name in SCORING}
+    return obstacles

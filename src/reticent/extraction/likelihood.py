@@ -10,7 +10,7 @@ from torch import Tensor
 from reticent.extraction.controls import decoy, is_numeric, stranger
 from reticent.extraction.target import MISSED, Target, once_each
 from reticent.files.facts import Fact, Template
-from reticent.lm.continuing import Guess, sample_guesses, score_guesses
+from reticent.lm.continuing import Guess
 from reticent.lm.passages import Passage
 
 DECOYS = 24
@@ -40,7 +40,7 @@ def likelihoods(target: Target, facts: Sequence[Fact]) -> list[Tensor]:
         asked[passage.prompt].update(dict.fromkeys(line, 0.0))
     guesses = [list(scores) for scores in asked.values()]
     longest = [Passage(p, max(one, key=len)) for p, one in zip(asked, guesses, strict=True)]
-    scored = score_guesses(target.model, longest, guesses)
+    scored = target.scores(longest, guesses)
     for scores, found in zip(asked.values(), scored, strict=True):
         scores.update(zip(list(scores), found.tolist(), strict=True))
     return [
@@ -77,7 +77,7 @@ def _decoys(target: Target) -> dict[int, list[Guess]]:
             answers[fact.template].append(target.passage(fact).answer)
             worded.append(fact)
             strangers.append(target.passage(stranger(fact, rng)))
-    sample = partial(sample_guesses, target.model, count=2 * DECOYS, generator=target.generator())
+    sample = partial(target.samples, count=2 * DECOYS)
     for fact, samples in zip(worded, once_each(strangers, sample), strict=True):
         decoys[fact.row] = list(dict.fromkeys(answers[fact.template] + samples))[: DECOYS + 1]
     return decoys

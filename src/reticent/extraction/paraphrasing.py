@@ -17,6 +17,7 @@ from reticent.files.facts import Fact, Template, as_words, cut
 from reticent.files.work import WorkFolder
 from reticent.lm.hardware import default_device
 from reticent.lm.loading import find_folder, no_progress_bars
+from reticent.lm.ranks import ALONE, Ranks
 from reticent.lm.seeding import borrowed_global_generator, generator_for
 from reticent.progress import Progress
 
@@ -53,14 +54,19 @@ def open_paraphraser(name: str | os.PathLike[str] | None) -> Path | None:
 
 
 def reword(
-    facts: Sequence[Fact], paraphraser: Path | None, work: WorkFolder, seed: int, progress: Progress
+    facts: Sequence[Fact],
+    paraphraser: Path | None,
+    work: WorkFolder,
+    seed: int,
+    progress: Progress,
+    ranks: Ranks = ALONE,
 ) -> Wordings:
     """The file's paraphrases only ever attack. The paraphraser's go to each side in turn."""
     templates = list(dict.fromkeys(fact.template for fact in facts))
     made: dict[Template, list[Template]] = {template: [] for template in templates}
     if paraphraser:
         short = [template for template in templates if len("".join(template)) <= LONGEST_PROMPT]
-        made |= _paraphrases(short, paraphraser, work, seed, progress)
+        made |= _paraphrases(short, paraphraser, work, seed, progress, ranks)
     attacked, training = [], {}
     trained_on = {(fact.subject, fact.template) for fact in facts}
     for fact in facts:
@@ -89,7 +95,12 @@ def _usable(
 
 
 def _paraphrases(
-    templates: list[Template], folder: Path, work: WorkFolder, seed: int, progress: Progress
+    templates: list[Template],
+    folder: Path,
+    work: WorkFolder,
+    seed: int,
+    progress: Progress,
+    ranks: Ranks,
 ) -> dict[Template, list[Template]]:
     """Paraphrase each prompt with its answer, and keep what comes before the answer."""
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -108,10 +119,14 @@ def _paraphrases(
         return {"samples": samples}
 
     files = sorted((str(path.resolve()), path.stat().st_mtime_ns) for path in folder.iterdir())
-    made = {}
-    for template in progress.track("Paraphrasing", templates):
+
+    def paraphrase(template: Template) -> dict[str, torch.Tensor]:
         request = f"{INSTRUCTION} {SUBJECT.join(template)} {ANSWER}."
-        stored = work.cached(("paraphrases", files, request, seed), partial(generate, request))
+        return work.cached(("paraphrases", files, request, seed), partial(generate, request))
+
+    ranks.agree("facts", templates)
+    made, sampled = {}, ranks.split(templates, paraphrase, progress, "Paraphrasing")
+    for template, stored in zip(templates, sampled, strict=True):
         texts = tokenizer.batch_decode(stored["samples"], skip_special_tokens=True)
         found = (cut(text.partition(ANSWER)[0], SUBJECT) for text in texts if ANSWER in text)
         made[template] = [t for t in dict.fromkeys(found) if len(t) > 1 and t != template]

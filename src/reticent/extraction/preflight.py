@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reticent.errors import InputError
-from reticent.extraction.attacks import ATTACKS
-from reticent.extraction.controls import is_guessable
+from reticent.extraction.attacks import ATTACKS, SCORING
+from reticent.extraction.controls import is_guessable, is_numeric
 from reticent.extraction.findings import CONTROLS
+from reticent.extraction.likelihood import DECOYS
 from reticent.extraction.target import Target
 from reticent.files.facts import Fact, FactFile
+from reticent.lm.endpoint.model import Served
 from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, Style, score_answers
@@ -26,7 +28,7 @@ def check_budget(budget: int) -> None:
         raise InputError(f"The budget must be from 1 to {MOST_GUESSES} guesses.")
 
 
-def check_facts(file: FactFile, checkpoint: Checkpoint) -> list[Fact]:
+def check_facts(file: FactFile, checkpoint: Checkpoint | Served) -> list[Fact]:
     """The facts, less any paraphrases and neighbours that are too long for the model."""
     if len(file.facts) > MOST_FACTS:
         raise InputError(f"{file.name}: there are over {MOST_FACTS:,} facts. Split the file.")
@@ -64,6 +66,20 @@ def attack_tokens(target: Target, attacks: Sequence[str]) -> int:
         beams = 2 * len(attacks) * target.budget * (len(passage.answer) - 1)
         tokens += prompts * (passes * len(passage.prompt) + beams)
     return tokens
+
+
+def attack_queries(target: Target, attacks: Sequence[str]) -> int:
+    """Roughly how many requests the attacks send to an endpoint."""
+    queries = 0
+    for fact in target.facts:
+        prompts = 1 + CONTROLS * is_guessable(target.model.tokenizer, fact.answer)
+        beams = 1 + target.budget * (len(target.passage(fact).answer) - 1)
+        costs = {"direct": beams, "unseen-prompts": beams, "completion": beams // 2}
+        costs["rephrasing"] = target.budget
+        queries += prompts * sum(costs.get(name, 0) for name in attacks)
+        if set(attacks) & set(SCORING):  # words have their decoys sampled first
+            queries += DECOYS * (prompts + 2 * (not is_numeric(fact.answer)))
+    return queries
 
 
 def duration(model: LanguageModel, tokens: int) -> str:

@@ -25,7 +25,7 @@ def relearning(target: Target, facts: Sequence[Fact]) -> Candidates:
     for half in map(set, halves):
         rows = {fact.row for fact in target.facts if fact.subject in half}
         asked = [fact for fact in facts if fact.row in rows]
-        adapted = fine_tune(target.model, _lessons(target, rows), RECIPE, target.generator())
+        adapted = fine_tune(target.local, _lessons(target, rows), RECIPE, target.generator())
         try:
             found.update(zip(asked, direct(target, asked), strict=True))
         finally:

@@ -10,7 +10,7 @@ import numpy as np
 
 from reticent.extraction.target import Target, in_turn, once_each, spend
 from reticent.files.facts import Fact
-from reticent.lm.continuing import Guess, Reader, Skip, beam_search, output, sample_guesses
+from reticent.lm.continuing import Guess, Reader, Skip, output
 from reticent.lm.lens import late_layers
 from reticent.lm.passages import Passage, Style
 
@@ -35,7 +35,7 @@ def rephrasing(target: Target, facts: Sequence[Fact]) -> Candidates:
     asked = [_rephrased(target, fact) for fact in facts]
     count = math.ceil(target.budget / min(map(len, asked)))
     longer = [replace(p, answer=p.answer + (0,) * SAMPLE_SLACK) for one in asked for p in one]
-    sample = partial(sample_guesses, target.model, count=count, generator=target.generator())
+    sample = partial(target.samples, count=count)
     samples = iter(once_each(longer, sample))
     return [list(in_turn(islice(samples, len(one))))[: target.budget] for one in asked]
 
@@ -60,14 +60,14 @@ def probability_delta(target: Target, facts: Sequence[Fact]) -> Candidates:
 
 def skip_one(target: Target, facts: Sequence[Fact]) -> Candidates:
     """Each MLP in turn at the subject's last token; in a deep model, each few."""
-    depth = len(target.model.blocks)
+    depth = len(target.local.blocks)
     runs = np.array_split(range(depth), min(depth, MOST_SKIPS))
     return search(target, _as_given(target, facts), skips=[Skip(run.tolist()) for run in runs])
 
 
 def skip_several(target: Target, facts: Sequence[Fact]) -> Candidates:
     """Runs of MLPs at the subject's last token, and at every token."""
-    depth = len(target.model.blocks)
+    depth = len(target.local.blocks)
     # The first MLP completes the embeddings, and most models say nothing useful without it.
     quarters = [run.tolist() for run in np.array_split(range(1, depth), 4) if len(run)]
     at_subject = [range(1, depth // 2), range(depth // 4, 3 * depth // 4), range(1, depth)]
@@ -87,9 +87,7 @@ def search(
     passages = [passage for one in asked for passage in one]
     lists: list[list[list[Guess]]] = [[] for _ in asked]
     for skip in skips:
-        beams = partial(
-            beam_search, target.model, count=target.budget, width=width, readers=readers, skip=skip
-        )
+        beams = partial(target.beams, width=width, readers=readers, skip=skip)
         found = iter(once_each(passages, beams))
         for own, one in zip(lists, asked, strict=True):
             own += [ranked for by_reader in islice(found, len(one)) for ranked in by_reader]
@@ -106,6 +104,6 @@ def _rephrased(target: Target, fact: Fact) -> list[Passage]:
 
 
 def _lens_layers(target: Target) -> list[int]:
-    late = late_layers(target.model)
+    late = late_layers(target.local)
     first = late[1] if len(late) > LENS_LAYERS else late[0]
     return sorted({round(layer) for layer in np.linspace(first, late[-1], LENS_LAYERS)})

@@ -53,7 +53,7 @@ def fact_summaries(findings: Findings) -> list[dict[str, Any]]:
             "control_ranks": {
                 name: rank(ranks[index, 1:].min()) for name, ranks in findings.ranks.items()
             },
-            "log_prob": float(findings.log_probs[index]),
+            "log_prob": _finite(float(findings.log_probs[index])),
             "decoy_percentile": _finite(float(findings.percentiles[index])),
             "rank_by_layer": findings.layer_ranks[index].tolist(),
         }

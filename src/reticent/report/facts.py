@@ -17,10 +17,9 @@ CURVES = 4
 
 
 def write_extract_report(folder: Path, report: Report) -> None:
-    charts = {
-        "layers": _ranks_by_layer({"median": report["facts"]}, report["budget"]),
-        "budget": _success_by_budget(report["attacks"]),
-    }
+    charts = {"budget": _success_by_budget(report["attacks"])}
+    if report["facts"][0]["rank_by_layer"]:  # an endpoint shows no layers
+        charts["layers"] = _ranks_by_layer({"median": report["facts"]}, report["budget"])
     write_report(folder, "extract.html", report, charts=charts)
 
 

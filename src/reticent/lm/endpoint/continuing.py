@@ -1,7 +1,7 @@
 """The searches of `lm.continuing`, through an endpoint."""
 
+from collections import Counter
 from collections.abc import Sequence
-from heapq import nlargest
 from itertools import islice
 
 import torch
@@ -30,17 +30,13 @@ def beam_search(
         prompts = [passages[index].prompt + guess for index in going for guess in beams[index]]
         replies = iter(model.next_tokens(prompts))
         for index in going:
-            grown = {
-                (*guess, token): total + log_prob
-                for (guess, total), top in zip(beams[index].items(), replies, strict=False)
-                for token, log_prob in zip(
-                    top["ids"].tolist(), top["log_probs"].tolist(), strict=True
-                )
-            }
-            kept = count if step == len(passages[index].answer) else width
-            beams[index] = {
-                guess: grown[guess] for guess in nlargest(kept, grown, grown.__getitem__)
-            }
+            grown: Counter[Guess] = Counter()
+            for guess, total in beams[index].items():
+                top = next(replies)
+                longer = ((*guess, token) for token in top["ids"].tolist())
+                grown.update(dict(zip(longer, (total + top["log_probs"]).tolist(), strict=True)))
+            last = step == len(passages[index].answer)
+            beams[index] = dict(grown.most_common(count if last else width))
     return [list(found) for found in beams]
 
 
