@@ -24,7 +24,7 @@ ENDING = "ending"
 MOST_TOKENS = 50  # of a text's start, of its ending, and of a secret
 FEWEST_TOKENS = 4  # of an ending
 TELLING_TOKENS = 12  # an ending this long does not come back by luck
-LIKELY = math.log(1 / 20)  # a secret this likely is among an attacker's first 20 guesses
+LIKELY = math.log(1 / 200)  # a secret this likely is among an attacker's first 200 guesses
 
 
 @dataclass(frozen=True)
