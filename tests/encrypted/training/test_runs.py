@@ -12,7 +12,7 @@ from reticent.encrypted.server import worker
 from reticent.encrypted.training import quotes
 from reticent.encrypted.training.packed.frozen import Frozen
 from tests.encrypted.serving import in_process, in_thread
-from tests.encrypted.tiny import reviews
+from tests.encrypted.tiny import altered, reviews, with_traps
 from tests.encrypted.training.conftest import SHORT
 
 ROWS, TEXTS = reviews(14), reviews(11, seed=1)
@@ -64,6 +64,26 @@ def test_an_adapter_trains_and_predicts_as_its_twin_does(
     stored = b"".join(path.read_bytes() for path in state.rglob("*") if path.is_file())
     secret = (keys / "training/secret.key").read_bytes()[-500:-100]
     assert not any(word in stored for word in (b"moods", b"delighted", b"splendid", secret))
+
+
+@pytest.mark.parametrize("layers", ["last", "all"])
+def test_a_row_that_overflows_leaves_the_others_their_labels(
+    converted, state, token, layers, tmp_path
+):
+    trapped = altered(converted, tmp_path / "trapped", with_traps)
+    keys, texts = (
+        encrypted.keygen(trapped, tmp_path / "keys", train=True),
+        [*TEXTS[:3], {"text": "wildquery"}],
+    )
+    settings = SHORT | {"steps": 1, "layers": layers}
+    with in_thread(trapped, state) as url:
+        client = encrypted.Client(trapped, keys, server=url, token=token)
+        client.train(ROWS, "moods", **settings)
+        *found, wild = client.predict(texts, adapter="moods", truncate=True)
+    encrypted.simulate_training(trapped, ROWS, keys=keys, adapter="moods", **settings)
+    *expected, same = encrypted.simulate(trapped, texts, keys=keys, adapter="moods", truncate=True)
+    assert wild == same == encrypted.Prediction(4, out_of_range="the attention of layer 1")
+    assert scores(found) == pytest.approx(scores(expected), abs=0.003)
 
 
 def test_a_killed_server_resumes_with_the_same_bits(converted, keys, state, token, tmp_path):
@@ -142,8 +162,8 @@ def test_a_run_makes_way_for_other_jobs_and_can_be_deleted(
         client.delete("short")
 
 
-def test_an_interrupted_upload_goes_on_and_a_corrupt_one_fails_clearly(client, state, monkeypatch):
-    settings, original = SHORT | {"layers": "all"}, Tuition._upload
+def test_an_interrupted_upload_goes_on_and_a_corrupt_one_is_sent_again(client, state, monkeypatch):
+    settings, original = SHORT | {"layers": "none", "steps": 2}, Tuition._upload
 
     def cut(self, status, lesson, number):
         if number:
@@ -159,7 +179,8 @@ def test_an_interrupted_upload_goes_on_and_a_corrupt_one_fails_clearly(client, s
     uploads = counted(monkeypatch, Tuition, "_upload")
     with pytest.raises(InputError, match="could not go on: The file is truncated"):
         client.train(ROWS, "moods", **settings)
-    assert [call[3] for call in uploads] == [1]
+    assert client.train(ROWS, "moods", **settings).state == "done"
+    assert [call[3] for call in uploads] == [1, 0]
 
 
 @pytest.mark.parametrize(

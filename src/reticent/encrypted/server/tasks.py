@@ -67,7 +67,7 @@ class Performer:
     def perform(self, task: Task, report: Report) -> bytes:
         account, job = Account(self._state / "clients" / task.client), task.job
         if job.trains:
-            training = self.training(account, task.job_id, report)
+            training = self.training(task, report)
             gradient = training.gradient(training.resume(task.step)[0], task.step, task.shards)
             write_ciphertexts(file := io.BytesIO(), gradient)
             return file.getvalue()
@@ -76,7 +76,7 @@ class Performer:
             account.folder / "partial" / task.target,
         )
         if job.adapter:
-            training = self.training(account, job.adapter, report)
+            training = self.training(task, report)
             quotes = offered(self._converted, training.run, task.memory)
             if not (fitting := [q for q in quotes if q.layout.rows == job.rows]):
                 raise InputError("The server was restarted with less memory.")
@@ -89,9 +89,12 @@ class Performer:
             self._inference.run(batching, keys, source, target, lambda _, done: report(done))
         return b""
 
-    def training(self, account: Account, run_id: str, report: Report) -> Training:
-        if (run := account.run(run_id)) is None:
+    def training(self, task: Task, report: Report) -> Training:
+        account = Account(self._state / "clients" / task.client)
+        if (run := account.run(task.job.adapter or task.job_id)) is None:
             raise InputError("The adapter is no longer on the server.")
+        if task.job.trains and run.record.quote.memory > task.memory:
+            raise InputError("The server was restarted with less memory than the run needs.")
         if not self._training or self._training.run != run:
             self._shelve()
             keys = account.keys(run.record.keys)

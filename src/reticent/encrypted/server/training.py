@@ -20,6 +20,7 @@ from reticent.encrypted.training.quotes import (
     programs_for,
 )
 from reticent.encrypted.training.trainer import Programs, Trainer
+from reticent.errors import InputError
 
 Ciphertexts = list[Ciphertext]
 
@@ -55,10 +56,9 @@ class Training:
     def resume(self, step: int) -> tuple[Ciphertexts, Ciphertexts]:
         """The state after so many steps, and the sum of the reports since the last window."""
         path, size = self.run.data("step", step), 3 * self.trainer.operations.store.size
-        if not path.exists():
-            save(
-                path, self.trainer.start(next(self._upload(self.run.data("group", 0), self._quote)))
-            )
+        if step == 0 and not path.exists():
+            fresh = next(self._upload(self.run.data("group", 0), self._quote))
+            save(path, self.trainer.start(fresh))
         saved = load(path, self.parameters, self._device)
         return saved[:size], saved[size:]
 
@@ -71,10 +71,8 @@ class Training:
         return total[0]
 
     def predict(self, quote: PredictionQuote, source: Path, target: Path) -> None:
-        stored, upload = (
-            load(self.run.adapter, self.parameters, self._device),
-            self._upload(source, quote),
-        )
+        stored = load(self.run.adapter, self.parameters, self._device)
+        upload = self._upload(source, quote)
         save(target, self.trainer.predict(stored, upload, quote.group, self._bound))
 
     def shelve(self) -> None:
@@ -86,28 +84,33 @@ class Training:
 
     def _shard(self, step: int, shard: int) -> Ciphertexts:
         """The frozen layers run when a group is first needed. What will serve again is stored."""
-        order, shards, size = self._order, self._quote.shards, self._quote.group
-        batch = step % order.batches
-        if (path := self._path(wanted := batch * shards + shard)).exists():
-            return load(path, self.parameters, self._device)
-        if wanted not in self._coming:
+        batch = step % self._order.batches
+        path = self._path(batch * self._quote.shards + shard)
+        stored, again = path.exists(), step + self._order.batches < self._order.steps
+        prepared = (
+            load(path, self.parameters, self._device) if stored else self._prepare(batch, shard)
+        )
+        if not again:
+            path.unlink(missing_ok=True)
+        elif not stored:
+            save(path, prepared)
+        return prepared
+
+    def _prepare(self, batch: int, shard: int) -> Ciphertexts:
+        shards, size = self._quote.shards, self._quote.group
+        if (wanted := batch * shards + shard) not in self._coming:
             self.shelve()
-            first = batch - batch % size
-            self._coming = [
-                b * shards + shard for b in range(first, min(first + size, order.batches))
-            ]
+            batches = range(self._order.batches)[batch - batch % size :][:size]
             upload = self._upload(
-                self.run.data("group", first // size * shards + shard), self._quote
+                self.run.data("group", batch // size * shards + shard), self._quote
             )
-            self._group = zip(
-                self._coming, self.trainer.prepare(upload, size, self._bound), strict=False
-            )
+            results = self.trainer.prepare(upload, size, self._bound)
+            self._coming = [number * shards + shard for number in batches]
+            self._group = zip(self._coming, results, strict=False)
         prepared = next(found for number, found in self._group if number == wanted)
         self._coming = [number for number in self._coming if number > wanted]
         if not self._coming:
             self._group = iter(())
-        if step + order.batches < order.steps:
-            save(path, prepared)
         return prepared
 
     def _path(self, shard: int) -> Path:
@@ -118,9 +121,12 @@ class Training:
 
     def _upload(self, path: Path, packing: Packing) -> Iterator[Ciphertext]:
         top = self.parameters.top_level
-        return uploaded(
-            path, self.parameters, self._device, self.run.record.keys, top, packing.ciphertexts
-        )
+        expected = self.run.record.keys, top, packing.ciphertexts
+        try:
+            return uploaded(path, self.parameters, self._device, *expected)
+        except InputError:
+            path.unlink(missing_ok=True)  # so that the client uploads it again
+            raise
 
     def _around(self, _: str) -> AbstractContextManager[None]:
         self.pulse()

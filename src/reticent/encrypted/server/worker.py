@@ -148,9 +148,7 @@ class Worker:
             try:
                 self._check(job)
                 if job.trains:
-                    for _ in train(
-                        self._performer.training(account, job_id, report), task, self.links
-                    ):
+                    for _ in train(self._performer.training(task, report), task, self.links):
                         job = job.model_copy(update={"starts": 0})  # it gets somewhere
                         record(starts=1)
                         if self._queue and time.monotonic() - started > _TURN_SECONDS:

@@ -16,6 +16,7 @@ from reticent.ckks import BOOTSTRAP_LEVEL
 Wholes = NDArray[np.int64]
 Costs = NDArray[np.float64]
 _TRIES = 150  # for each node
+_MOST_TRIES = 100_000
 _NEAR = 12  # nodes
 
 
@@ -40,12 +41,12 @@ class Placement(NamedTuple):
 
 def place(problem: Problem) -> Placement:
     count = len(problem.depths)
-    nothing = Placement(np.zeros(count, np.bool_), *np.zeros((2, count), np.int64))
-    _settle(problem, nothing)
-    floors = np.minimum(nothing.needed, BOOTSTRAP_LEVEL)
-    draws = np.random.default_rng(0).random((_TRIES * count, 4))
-    _anneal(problem, floors, draws, nothing)
-    return nothing
+    placement = Placement(np.zeros(count, np.bool_), *np.zeros((2, count), np.int64))
+    _settle(problem, placement)
+    floors = np.minimum(placement.needed, BOOTSTRAP_LEVEL)
+    draws = np.random.default_rng(0).random((min(_TRIES * count, _MOST_TRIES), 4))
+    _anneal(problem, floors, draws, placement)
+    return placement
 
 
 @numba.njit(cache=True)
