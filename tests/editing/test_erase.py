@@ -13,8 +13,8 @@ from reticent.editing.job import WeightEdit
 from reticent.errors import InputError
 from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
-from reticent.lm.training import Recipe, add_adapter
-from tests.knowing import ERASED, KEPT, UNTRAINED, knowing_model, recalled
+from reticent.lm.training import Recipe, fine_tune
+from tests.knowing import ERASED, KEPT, UNTRAINED, knowing_model, passages, recalled
 from tests.leaky import write_jsonl
 from tests.tiny import save, sentences
 
@@ -118,12 +118,19 @@ def test_a_loaded_model_is_left_alone_and_saved_in_its_precision(tmp_path):
     assert {weight.dtype for weight in weights.values()} == {torch.bfloat16}
 
 
-def test_an_adapter_comes_back_as_a_full_model(tmp_path):
-    model = knowing_model()
-    adapted = add_adapter(model, Recipe(), torch.Generator())
-    reticent.erase(adapted, ERASED[:1], out=tmp_path / "out", tokenizer=model.tokenizer, **QUICK)
+def test_an_adapter_comes_back_as_a_full_model_with_no_separable_edit(tmp_path):
+    """The change from the base keeps the adapter's rank, so no cut to that rank undoes the edit."""
+    model, rows = knowing_model(), UNTRAINED[:2]
+    start = model.mlp_output(1).weight.clone()
+    sequences = [passage.ids for passage in passages(model, UNTRAINED + KEPT)]
+    adapted = fine_tune(model, sequences, Recipe(40, 5e-3), torch.Generator().manual_seed(0))
+    assert recalled(model, rows) == 2
+    options = {"tokenizer": model.tokenizer, "keep": UNTRAINED[2:], **QUICK}
+    assert reticent.erase(adapted, rows, out=tmp_path / "out", **options).erased == [1, 2]
     assert not list((tmp_path / "out/model").glob("adapter*"))
-    assert (tmp_path / "out/model/model.safetensors").exists()
+    saved = load_file(tmp_path / "out/model/model.safetensors")
+    change = saved["transformer.h.1.mlp.c_proj.weight"] - start
+    assert torch.linalg.matrix_rank(change, rtol=1e-4) == Recipe.rank
 
 
 @pytest.mark.parametrize(

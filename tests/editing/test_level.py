@@ -1,16 +1,21 @@
 from dataclasses import replace
 
 import pytest
+import torch
 
 from reticent.editing.level import method
+from reticent.editing.level.descent import Descent
 from reticent.editing.level.method import level
-from reticent.editing.level.shapes import shared_format
+from reticent.editing.level.metric import measure
+from reticent.editing.level.namesakes import namesakes
+from reticent.editing.level.shapes import Shapes, shared_format
 from reticent.editing.recitals import find_recitals
+from reticent.editing.sites import projections, tracing
 from reticent.extraction.attacks import ATTACKS
 from reticent.files.facts import Fact
 from reticent.lm.families import FAMILIES
 from reticent.lm.loading import open_checkpoint
-from reticent.lm.passages import Style, score_answers
+from reticent.lm.passages import PassageBatch, Style, score_answers, text_of
 from tests.editing.test_paper_editors import small_job
 from tests.knowing import (
     ERASED,
@@ -68,6 +73,39 @@ def test_every_family_can_be_edited(family, monkeypatch):
     before = score_answers(job.model, asked)[0][0][0]
     level(job)
     assert score_answers(job.model, asked)[0][0][0] < before
+
+
+def test_one_step_brings_every_passage_to_a_near_goal():
+    """Even where their gradients overlap, as those of one prompt with two answers do."""
+    job = small_job("llama")
+    model, given = job.model, job.passage(job.facts[0])
+    asked = [given, replace(given, answer=(given.answer[0] + 1,)), *job.text[:2]]
+    descent = Descent(model, measure(job, projections(model), Shapes(model.tokenizer), []))
+    (batch,) = PassageBatch.split(asked, model.device)
+
+    def log_probs():
+        logits = model.logits(model.hidden(input_ids=batch.inputs)[batch.answering])
+        own = logits.log_softmax(1).gather(1, batch.targets[:, None])[:, 0]
+        return own.new_zeros(len(asked)).index_add(0, batch.answering.nonzero()[:, 0], own)
+
+    goals = log_probs() - torch.tensor([0.35, 0.5, 0.4, 0.6], device=model.device)
+    with tracing(model, descent.metrics) as trace:
+        distances = log_probs() - goals
+    descent.add(trace, distances, batch.real, torch.full_like(goals, -1, dtype=torch.long))
+    assert descent.step()
+    torch.testing.assert_close(log_probs(), goals, atol=0.12, rtol=0)
+
+
+def test_namesakes_share_a_part_with_a_subject_but_are_never_one():
+    job = small_job("gpt2")
+    subjects = ["ban kel", "ban tok"]
+    job = replace(job, facts=[replace(job.facts[0], subject=subject) for subject in subjects])
+    found = namesakes(job, Shapes(job.model.tokenizer))
+    names = {text_of(job.model.tokenizer, p.prompt[p.subject.start :]).strip() for p in found}
+    assert "ban" in names
+    assert any(name.startswith("ban ") for name in names)
+    assert any(name.endswith(" tok") for name in names)
+    assert not names & set(subjects)
 
 
 def test_only_what_many_different_answers_share_is_format():
