@@ -42,12 +42,16 @@ CASES = {
     "masked": Case("tofu", 2, 1e-3, 4, 8, model=PYTHIA, trained=1000, audited=200),
     "full": Case("wikitext", 1, 1e-4, None, model=PYTHIA, trained=200, audited=200),
     "template": Case("patients", 5, 2e-3, 8, trained=200, audited=200),
+    "template-small": Case("patients", 5, 2e-3, 8, model=PYTHIA, trained=200, audited=200),
     # Light training, of which the published attacks see little
     "light-lora": Case("agnews", 1, 2e-4, 8, trained=2000, audited=2000),
     "light-full": Case("agnews", 1, 5e-6, None, trained=2000, audited=2000),
     "light-full-wiki": Case("wikitext", 1, 2e-5, None, trained=2000, audited=2000, block=32),
     "light-full-tofu": Case("tofu", 1, 1e-5, None, model=SMOLLM_BASE, trained=1000, audited=1000),
     "light-full-small": Case("wikitext", 1, 1e-5, None, model=PYTHIA, block=24),
+    "light-full-4000": Case(
+        "xsum", 1, 1e-5, None, model=PYTHIA, trained=2000, audited=2000, block=16
+    ),
     "large-lora": Case("mixed", 1, 5e-4, 8, **LARGE),
     "large-full": Case("mixed", 1, 2e-5, None, **LARGE),
     "large-small": Case("mixed", 1, 1e-3, 8, model=PYTHIA, **LARGE),
