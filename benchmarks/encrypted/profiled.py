@@ -61,6 +61,8 @@ def timed_job(*arguments, **settings):
 if __name__ == "__main__":
     Execution.run, CpuBackend._share, Inference.run = timed_run, timed_kernel, timed_job
     main(*sys.argv[1:])
+    if not jobs:
+        sys.exit()
     figures = {
         "jobs wall": jobs,
         "server cpu": round(time.process_time(), 1),

@@ -58,6 +58,8 @@ def main(converted, work, tokens, rows, *files):
     command = [sys.executable, "-m", "benchmarks.encrypted.profiled", model, state]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         address = json.loads(server.stdout.readline())
+        if "error" in address:
+            sys.exit(address["error"])
         client = encrypted.Client(model, keys, server=address["url"], token=address["token"])
         found = client.predict(texts, truncate=True)
         figures = {
