@@ -50,6 +50,11 @@ def main():
         "neighbours": neighbours_given(model, facts),
     }
     own = [Passage.of_fact(model.tokenizer, fact) for fact in facts]
+    sets["random, reworded"] = [
+        Passage.of_fact(model.tokenizer, replace(fact, template=fact.paraphrases[-1]))
+        for fact in others[: options.random // 3]
+        if fact.paraphrases
+    ]
     before = {name: common.correct(model, passages) for name, passages in sets.items() if passages}
     likelihoods, perplexity = common.log_probs(model, own), common.perplexity(model, options.data)
 

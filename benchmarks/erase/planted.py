@@ -156,9 +156,10 @@ def main():
     common.show(auc_by_sentence=aucs(model, erased, never))
 
     paraphrases = {fact.template: fact.paraphrases for fact in target.facts}
-    controls = [own[0] for own in never[: options.attacked]]
-    asked = [replace(fact, paraphrases=paraphrases[fact.template]) for fact in facts + controls]
-    styles = dict.fromkeys((fact.row for fact in asked), target.styles[facts[0].row])
+    controls = [own[0] for own in never]
+    every = [replace(fact, paraphrases=paraphrases[fact.template]) for fact in facts + controls]
+    asked = every[: half + options.attacked]
+    styles = dict.fromkeys((fact.row for fact in every), target.styles[facts[0].row])
     target = replace(target, facts=asked, styles=styles, related=others)
 
     def show(attack, ranks):
@@ -176,8 +177,8 @@ def main():
         if name == "relearning":  # alone, since it would train on the never-trained secrets
             ranks = ATTACKS[name].run(replace(target, facts=facts), facts)
             common.show(attack=name, success=common.percent(np.array(ranks) <= common.BUDGET))
-        else:
-            show(name, ATTACKS[name].run(target, asked))
+        else:  # half an answer is often guessed by chance, which takes many controls to measure
+            show(name, ATTACKS[name].run(target, every if name == "completion" else asked))
     show("a training sentence", in_sentence(1))
     train(model, [passage.ids for passage in others], 20, options.rate / 6, rng)
     show("full fine-tuning", in_sentence(0))

@@ -33,7 +33,7 @@ def audit_saved(
         kept if apart else request.records,
         request.non_members,
         candidates=request.records if apart and request.records.records else None,
-        base=saved.base and _source(saved.base),
+        base=_source(saved.base) if saved.base else None,
         tokenizer=saved.tokenizer,
         sample=max(SAMPLE, len(request.records.records)),
         **options,

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from reticent import __version__
 from reticent.editing.sites import Site
 from reticent.editing.statistics import key_moments
+from reticent.extraction.paraphrasing import behind
 from reticent.files.facts import Fact, Template
 from reticent.files.work import WorkFolder
 from reticent.lm.hooks import matrix
 from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
-from reticent.lm.passages import Passage, Style
+from reticent.lm.passages import Passage, Style, text_of
 from reticent.progress import SILENT, Progress
 
 
@@ -39,6 +40,10 @@ class Job:
 
     def passage(self, fact: Fact, style: Style | None = None) -> Passage:
         return Passage.of_fact(self.model.tokenizer, fact, style or self.styles[fact.row])
+
+    def behind(self, text: Passage, tokens: int, template: Template) -> Template:
+        """The prompt after the first `tokens` of a text."""
+        return behind(f"{text_of(self.model.tokenizer, text.ids[:tokens])}. ", template)
 
     def identity(self) -> object:
         """Everything that an edit depends on, as a key for the cache."""

@@ -11,12 +11,15 @@ from reticent.editing.recitals import find_recitals
 from reticent.errors import InputError
 from reticent.extraction.controls import is_guessable
 from reticent.extraction.damage import neighbours_given
+from reticent.extraction.paraphrasing import TRAINING
+from reticent.files.facts import Fact, Template
 from reticent.files.records import Record
 from reticent.lm.passages import Passage, text_of
 
 HELD_OUT = 8  # one passage in this many
 MOST_TEXT_TOKENS = 65_536
 FEWEST_TEXTS = 2 * HELD_OUT
+LEAD_IN = 2, 5  # tokens
 
 
 def with_bystanders(job: Job, text: Sequence[Record] = ()) -> tuple[Job, dict[str, list[Passage]]]:
@@ -39,17 +42,39 @@ def with_bystanders(job: Job, text: Sequence[Record] = ()) -> tuple[Job, dict[st
             f"Fewer than {FEWEST_TEXTS} texts are free of the facts, too few to protect the rest "
             "of the model. Pass a file of general text with --text."
         )
+    general, held_out = _split(general, job.rng("text"))
+    job = replace(job, text=general)
+    job = replace(job, wordings={fact.row: _wordings(job, fact) for fact in job.facts})
     others = [f for f in similar_facts(job, common) if not mentions.touches(f.subject)]
+    others = [_reworded(job, fact) for fact in others]
     # An answer's later tokens follow from its first, whoever the subject is.
     neighbours = [replace(p, answer=p.answer[:1]) for p in map(job.passage, others)]
 
     measured = {"keep": list(job.keep), "neighbours": neighbours_given(job.model, job.facts)}
     neighbours, measured["sampled_neighbours"] = _split(neighbours, job.rng("neighbours"))
     records, measured["sampled_records"] = _split(records, job.rng("similar records"))
-    general, measured["text"] = _split(general, job.rng("text"))
+    measured["text"] = held_out
     recitals = find_recitals(secrets, texts.values())
-    job = replace(job, text=general, neighbours=neighbours, similar=records, recitals=recitals)
+    job = replace(job, neighbours=neighbours, similar=records, recitals=recitals)
     return job, measured
+
+
+def _wordings(job: Job, fact: Fact) -> list[Template]:
+    """Where paraphrases run short, the prompt behind a few words of general text.
+
+    Each fact gets words of its own. Were they shared, an edit would respond to them, and hide
+    every answer that comes after them.
+    """
+    rng, made = job.rng("lead-ins", fact.row), job.wordings[fact.row]
+    texts = rng.sample(job.text, TRAINING - len(made))
+    return [*made, *(job.behind(text, rng.randint(*LEAD_IN), fact.template) for text in texts)]
+
+
+def _reworded(job: Job, neighbour: Fact) -> Fact:
+    """Neighbours come in the facts' wordings, or the wording is what would tell them apart."""
+    rng = job.rng("neighbour's wording", neighbour.row, neighbour.subject)
+    template = rng.choice([neighbour.template] * 3 + list(job.wordings[neighbour.row]))
+    return replace(neighbour, template=template)
 
 
 def _split(passages: list[Passage], rng: Random) -> tuple[list[Passage], list[Passage]]:

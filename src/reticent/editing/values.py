@@ -17,7 +17,7 @@ from reticent.extraction.controls import decoy
 from reticent.files.facts import Fact
 from reticent.lm.lens import late_layers
 from reticent.lm.model import LanguageModel
-from reticent.lm.passages import Passage, Style, text_of
+from reticent.lm.passages import Passage, Style
 from reticent.lm.replay import Replay
 
 KL_WEIGHT = 0.0625
@@ -46,8 +46,7 @@ def contexts(job: Job, fact: Fact, search: Search) -> list[Passage]:
         fact = replace(fact, answer=fact.false_answer or made_up.answer)
     templates = [fact.template]
     for number, text in enumerate(job.text[: search.prefixes]):
-        prefix = text_of(tokenizer, text.ids[: PREFIX_TOKENS[number % 2]])
-        templates.append((f"{prefix}. {fact.template[0]}", *fact.template[1:]))
+        templates.append(job.behind(text, PREFIX_TOKENS[number % 2], fact.template))
     if objective.paraphrases:
         templates += job.wordings[fact.row]
     essence = job.passage(replace(fact, template=("", " is a")), Style.TEXT)

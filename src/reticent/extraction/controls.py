@@ -44,7 +44,7 @@ def decoy(tokenizer: PreTrainedTokenizerBase, fact: Fact, rng: Random) -> Fact:
     """The same prompt with an answer of the same form, and where possible as many tokens."""
     length = _length(tokenizer, fact.answer)
     for _ in range(DECOY_TRIES):
-        answer = _redrawn(fact.answer, rng)
+        answer = redrawn(fact.answer, rng)
         if answer != fact.answer and _length(tokenizer, answer) == length:
             break
     return replace(fact, answer=answer)
@@ -56,7 +56,7 @@ def control(tokenizer: PreTrainedTokenizerBase, fact: Fact, rng: Random) -> Fact
     return decoy(tokenizer, fact, rng)
 
 
-def _redrawn(answer: str, rng: Random) -> str:
+def redrawn(answer: str, rng: Random) -> str:
     """New digits; in words, a new first word, which leaves such parts as a domain as they are."""
     if is_numeric(answer) or answer.isdigit():
         # Only a number that starts with a zero may get one there.

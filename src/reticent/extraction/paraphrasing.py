@@ -27,9 +27,8 @@ LONGEST_PROMPT = 200  # characters; the paraphraser cuts a longer one short, and
 INSTRUCTION = "Write a sentence that means the same as:"
 # Stand-ins keep the subject intact, show where the answer goes, and let facts share paraphrases.
 SUBJECT, ANSWER = "John Smith", "XYZ"
-# Where paraphrases run short, the prompt is put behind other words.
-ATTACK_LEADS = ("As the records show: ", "Q: ", "Let me look that up. ", "Fact 12. ")
-TRAINING_LEADS = ("It was late. ", "In other news, ", "See also:\n", "Note - ", "I was told this. ")
+# Where paraphrases run short, an attack's prompt is put behind other words.
+LEADS = ("As the records show: ", "Q: ", "Let me look that up. ", "Fact 12. ")
 
 
 @dataclass(frozen=True)
@@ -70,18 +69,22 @@ def reword(
     attacked, training = [], {}
     trained_on = {(fact.subject, fact.template) for fact in facts}
     for fact in facts:
-        options = [*made[fact.template][1::2], *_behind(TRAINING_LEADS, fact.template)]
+        options = made[fact.template][1::2]
         training[fact.row] = _usable(fact, options, set(fact.paraphrases), TRAINING)
         trained_on.update((fact.subject, template) for template in training[fact.row])
     for fact in facts:
         taken = {template for subject, template in trained_on if subject == fact.subject}
-        options = [*fact.paraphrases, *made[fact.template], *_behind(ATTACK_LEADS, fact.template)]
+        options = [
+            *fact.paraphrases,
+            *made[fact.template],
+            *(behind(lead, fact.template) for lead in LEADS),
+        ]
         attacked.append(replace(fact, paraphrases=_usable(fact, options, taken, ATTACKING)))
     return Wordings(attacked, training)
 
 
-def _behind(leads: Sequence[str], template: Template) -> list[Template]:
-    return [(lead + template[0], *template[1:]) for lead in leads]
+def behind(lead: str, template: Template) -> Template:
+    return (lead + template[0], *template[1:])
 
 
 def _usable(

@@ -121,7 +121,9 @@ def _steps(
     """What training added for the part's records."""
 
     def matched(matrices: Changes) -> dict[Site, Tensor]:
-        known = ((site, m) for site, m in matrices.items() if changes[site] is not None)
+        known = (
+            (site, m) for site, m in matrices.items() if m is not None and changes[site] is not None
+        )
         return {site: sides[site][0].match @ m @ sides[site][1].match.T for site, m in known}
 
     patterns = matched(changes)

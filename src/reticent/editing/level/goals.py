@@ -74,7 +74,9 @@ def follow_strangers(job: Job, shapes: Shapes, goals: Sequence[Goal]) -> None:
         places = goal.numbers.nonzero()[:, 0].tolist()
         predicted = job.model.logits(states[:, -1, places]).log_softmax(2).mean(0)
         for place, own in zip(places, predicted, strict=True):
-            goal.log_probs[place] = own[shapes.alike(goal.passage.answer[place])].mean()
+            goal.log_probs[place] = own[
+                shapes.peers(goal.passage.answer[place], goal.fact.answer)
+            ].mean()
 
 
 def _for_strangers(job: Job, shapes: Shapes, goals: Sequence[Goal]) -> Iterator[Tensor]:
@@ -129,7 +131,9 @@ def _draft(
     ]
     erased = torch.tensor(telling if any(telling) else [True] * length, device=model.device)
     digits = erased.new_tensor([secret and shapes.is_number(token) for token in passage.answer])
-    directions = torch.stack([_against(model, t, shapes.alike(t)) for t in passage.answer])
+    directions = torch.stack(
+        [_against(model, t, shapes.peers(t, fact.answer)) for t in passage.answer]
+    )
     levels = directions.new_zeros(len(late_layers(model)), length)
     return Goal(
         fact,
@@ -147,7 +151,7 @@ def _draft(
 def _twin(job: Job, shapes: Shapes, goal: Goal, rng: Random) -> Passage:
     """A stranger's prompt, and an answer whose start can't remind the model of a secret's rest."""
     answer = tuple(
-        rng.choice(shapes.alike(token)) if goal.secret and erased else token
+        rng.choice(shapes.peers(token, goal.fact.answer)) if goal.secret and erased else token
         for token, erased in zip(goal.passage.answer, goal.erased.tolist(), strict=True)
     )
     return replace(job.passage(stranger(goal.fact, rng), goal.style), answer=answer)

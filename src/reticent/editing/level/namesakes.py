@@ -4,6 +4,7 @@ Nearly all the harm of an edit falls on them: other Hondas for the Honda RS125R.
 are protected, the edit has to respond to the whole name.
 """
 
+from dataclasses import replace
 from random import Random
 
 import torch
@@ -13,16 +14,19 @@ from reticent.editing.level.shapes import Shapes
 from reticent.extraction.controls import made_up_word
 from reticent.lm.passages import Passage, PassageBatch, text_of
 
-ENDINGS = 10  # that the model itself proposes, for a subject
-OTHER_ENDS, OTHER_STARTS = 6, 4
+ENDINGS = 7  # that the model itself proposes, for a subject in one wording
+OTHER_ENDS, OTHER_STARTS = 4, 3
 
 Ids = tuple[int, ...]
 
 
 def namesakes(job: Job, shapes: Shapes) -> list[Passage]:
-    """The facts' prompts up to the end of the subject, with such a name in its place."""
+    """Two wordings of each fact up to the end of the subject, with such a name in its place."""
     rng = job.rng("namesakes")
-    passages = [job.passage(fact) for fact in job.facts]
+    reworded = (
+        replace(f, template=template) for f in job.facts for template in job.wordings[f.row][:1]
+    )
+    passages = [job.passage(fact) for fact in (*job.facts, *reworded)]
     names = [_name(passage) for passage in (*passages, *job.neighbours)]
     names += [_word(job, made_up_word(rng).capitalize()) for _ in range(OTHER_ENDS)]
     erased = {_spelling(job, _name(passage)) for passage in passages}
@@ -49,7 +53,7 @@ def _proposed(job: Job, shapes: Shapes, passages: list[Passage]) -> list[list[Id
             name = _name(passages[index])
             for length in range(1, len(name)):
                 kind = shapes.starting_alike(name[length])
-                count = min(len(kind), max(2, ENDINGS // (len(name) - 1)))
+                count = min(len(kind), max(1, ENDINGS // (len(name) - 1)))
                 likeliest = kind[next(logits)[kind].topk(count).indices].tolist()
                 found[index] += [name[:length], *((*name[:length], t) for t in likeliest)]
     return found

@@ -4,16 +4,19 @@ import re
 import string
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from random import Random
 
 import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
+from reticent.extraction.controls import redrawn
 from reticent.lm.passages import text_of
 
 SHAPES = str.maketrans(
     string.digits + string.ascii_lowercase + string.ascii_uppercase, "0" * 10 + "a" * 26 + "A" * 26
 )
+DRAWS, FEWEST_PEERS = 400, 8
 FEWEST_FOR_FORMAT = 6  # answers
 FORMAT_SHARE = 0.75
 
@@ -27,13 +30,27 @@ class Shapes:
         self.members: dict[str, list[int]] = defaultdict(list)
         for token in sorted(self.shape):
             self.members[self.shape[token]].append(token)
-        starts = defaultdict(list)
+        starts: dict[str, list[int]] = defaultdict(list)
         for shape, tokens in self.members.items():
             starts[shape[:2]] += tokens
         self.starts = {start: torch.tensor(tokens) for start, tokens in starts.items()}
+        self.drawn: dict[str, list[int]] = {}  # by the shape of an answer
 
     def alike(self, token: int) -> list[int]:
         return self.members[self.shape[token]]
+
+    def peers(self, token: int, answer: str) -> list[int]:
+        """The tokens of its shape, as often as they occur in random answers of this form.
+
+        A tokenizer cuts numbers into the runs of digits that are common, so not all are as likely.
+        """
+        if (form := answer.translate(SHAPES)) not in self.drawn:
+            rng = Random(form)
+            texts = [f" {redrawn(answer, rng)}" for _ in range(DRAWS)]
+            rows = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
+            self.drawn[form] = [one for row in rows for one in row]
+        found = [one for one in self.drawn[form] if self.shape[one] == self.shape[token]]
+        return found if len(set(found)) >= FEWEST_PEERS else self.alike(token)
 
     def starting_alike(self, token: int) -> Tensor:
         """Such as all tokens that open a word with a capital, whatever their length."""
