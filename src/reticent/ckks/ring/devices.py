@@ -25,7 +25,7 @@ def backend_of(device: Device) -> Backend:
     if device != "cuda":
         raise ParameterError('The device must be "cpu" or "cuda".')
     if best_device() != "cuda":
-        raise ParameterError('"cuda" needs an NVIDIA GPU and CuPy: pip install "reticent[cuda]".')
+        raise ParameterError("The device 'cuda' needs an NVIDIA GPU, and CuPy (the extra 'cuda').")
     from reticent.ckks.ring.cuda import CudaBackend
 
     return CudaBackend()
