@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.encrypted.speed import shortened
 from benchmarks.training.weights import cosine, decrypted
-from reticent import encrypted
+from reticent import ckks, encrypted
 from reticent.encrypted.client import training
 from reticent.encrypted.client.keys import Keys
 from reticent.encrypted.lessons import read_lesson
@@ -80,7 +80,9 @@ def main():
         parser.add_argument(name, type=int)
     parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--layers")
-    given, clock, training._POLL_SECONDS = parser.parse_args(), Clock(), 0.1
+    given, clock = parser.parse_args(), Clock()
+    if ckks.best_device() == "cuda":  # its steps are too short for the usual pace
+        training._POLL_SECONDS = 0.2
     model, keys = given.work / "model", given.work / "keys"
     if not keys.exists():
         shortened(given.converted, model, given.tokens)

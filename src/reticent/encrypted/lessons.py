@@ -87,11 +87,13 @@ def name_taken(name: str) -> InputError:
     )
 
 
-def refusal(what: str, steps: range, order: Order) -> str:
+def refusal(what: str, steps: range, order: Order, frozen: bool = False) -> str:
     """What to change when a run leaves the range of `what`."""
     first, last = steps[0] + 1, steps[-1] + 1
     when = f"step {last}" if first == last else f"steps {first} to {last}"
     advice = f"Train again with a lower --rate, such as {order.rate / 2:.2g}, or a larger --batch."
-    if first == 1:
+    if frozen:
+        advice = "That layer is not trained, so a text is the cause. Remove those unlike the rest."
+    elif first == 1:
         advice += " If that fails too, remove texts unlike those the model was converted with."
     return f"In {when}, training left the safe range of {what}. {advice}"

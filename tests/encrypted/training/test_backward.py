@@ -70,7 +70,7 @@ def test_the_network_is_the_circuit_of_inference():
 
 
 def test_the_optimiser_is_adamw_with_epsilon_under_the_root():
-    course = course_of(steps=30, decay=0.5)
+    course = course_of(steps=30, rate=0.02, decay=0.5)
     steps, plain = course.optimiser, Plain([], torch.float64)
     generator = torch.Generator().manual_seed(0)
     found = expected = torch.ones(50, dtype=torch.float64)

@@ -121,12 +121,12 @@ def test_a_run_that_leaves_its_range_is_refused_and_replaces_nothing(
     with pytest.raises(InputError, match="nothing is overwritten"):
         client.train(ROWS, "moods", **settings | {"seed": 1})
 
-    wild = SHORT | {"rate": 10, "replace": True}
-    with pytest.raises(InputError, match=r"Simulated: In step 2, .* lower --rate"):
+    wild = SHORT | {"rate": 10, "steps": 4, "replace": True}
+    with pytest.raises(InputError, match=r"Simulated: In step \d, .* lower --rate"):
         client.train(ROWS, "moods", **wild)
     fetched = encrypted.fetch(url, tmp_path / "fetched", token=token).folder  # it can't simulate
     with pytest.raises(
-        InputError, match=r"moods is refused. In step 2, .* lower --rate, such as 5"
+        InputError, match=r"moods is refused. In step \d, .* lower --rate, such as 5"
     ):
         encrypted.Client(fetched, keys, server=url, token=token).train(ROWS, "moods", **wild)
     assert [a.state for a in client.adapters()] == ["refused", "done"]

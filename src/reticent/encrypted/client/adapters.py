@@ -116,13 +116,13 @@ class Adapters:
         )
         try:
             errors, *tallies = read_ciphertexts(file, secret.parameters)
-            for name, tally in zip(quote.ranges, tallies, strict=True):
+            for index, (name, tally) in enumerate(zip(quote.ranges, tallies, strict=True)):
                 try:
                     largest = abs(secret.decrypt(tally)).max()
                 except RangeError:
                     largest = math.inf
                 if largest > 1:
-                    refused = refusal(printable(name), window, record.order)
+                    refused = refusal(printable(name), window, record.order, index < quote.frozen)
                     return record.model_copy(update={"refusal": refused})
             loss = float(secret.decrypt(errors).real.mean()) / (len(window) * quote.shards)
         except FormatError as error:

@@ -113,7 +113,7 @@ def encrypt_group(
 ) -> None:
     framed = converted.embedder.frame(rows, packing.shard.tokens)
     x = converted.embedder.embed(framed)
-    slots = upload_slots(packing.shard, packing.width, packing.frozen, x, framed.mask, targets)
+    slots = upload_slots(packing.shard, packing.width, packing.frozen > 0, x, framed.mask, targets)
     write_ciphertexts(file, map(secret.encrypt, slots))
 
 

@@ -1,6 +1,6 @@
 """Predictions and training on a server that sees only ciphertexts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,11 +11,10 @@ from reticent.encrypted.client.connection import Connection
 from reticent.encrypted.client.journal import Journal
 from reticent.encrypted.client.keys import Keys
 from reticent.encrypted.client.local import local_server
-from reticent.encrypted.client.predicting import B, Predicting, split
+from reticent.encrypted.client.predicting import Predicting
 from reticent.encrypted.client.training import Tuition
 from reticent.encrypted.converted import Converted
 from reticent.encrypted.lessons import Adapter, check_name, read_lesson
-from reticent.encrypted.model.embedding import Pieces
 from reticent.encrypted.model.labels import TaskKind
 from reticent.encrypted.predictions import Prediction, read_rows, write_predictions
 from reticent.encrypted.protocol import Offer, PredictionQuotes
@@ -63,25 +62,19 @@ class Client:
         if adapter is None:
             rows = read_rows(converted, converted.task, texts, columns, truncate, out)
             with self._connect() as (connection, offer):
-                offered = [
-                    b for b in converted.manifest.plan.batchings if b.layout.rows in offer.rows
-                ]
-                batch_of = partial(Batch, converted, keys.secret)
-                predictions = self._predict(
-                    connection, offer, journal, rows, offered, batch_of, None
-                )
+                batchings = converted.manifest.plan.batchings
+                offered = [batching for batching in batchings if batching.layout.rows in offer.rows]
+                predicting = self._predicting(connection, offer, journal, None)
+                predictions = predicting.run(rows, offered, partial(Batch, converted, keys.secret))
         else:
             secret = keys.training
             with self._connect() as (connection, offer):
                 record = Adapters(keys, connection).usable(adapter)
                 rows = read_rows(converted, record.coding.task, texts, columns, truncate, out)
-                quotes = connection.message(
-                    PredictionQuotes, f"/runs/{record.run}/predictions"
-                ).quotes
-                adapted = partial(AdapterBatch, converted, secret, coding=record.coding)
-                predictions = self._predict(
-                    connection, offer, journal, rows, quotes, adapted, record.run
-                )
+                quoted = connection.message(PredictionQuotes, f"/runs/{record.run}/predictions")
+                predicting = self._predicting(connection, offer, journal, record.run)
+                batch_of = partial(AdapterBatch, converted, secret, coding=record.coding)
+                predictions = predicting.run(rows, quoted.quotes, batch_of)
         if out is not None:
             write_predictions(predictions, out)
         journal.clear()
@@ -107,12 +100,13 @@ class Client:
         """
         check_name(adapter)
         recipe, converted = Recipe.of(**settings), self._converted
-        if not (self._keys.training and (wait or self._server)):
+        _ = self._keys.training  # refused now if they are missing
+        if not (wait or self._server):
             raise InputError("The local server ends with this command. To detach, name a --server.")
         lesson = read_lesson(
             converted, examples, recipe, columns, label_column, task, truncate, self._progress
         )
-        with self._connect() as (connection, _):
+        with self._connect() as (connection, _offer):
             tuition = Tuition(converted, self._keys, connection, self._progress)
             record = tuition.enrol(adapter, lesson, replace)
             tuition.start(record, lesson)
@@ -154,23 +148,11 @@ class Client:
                 )
             yield connection, offer
 
-    def _predict(
-        self,
-        connection: Connection,
-        offer: Offer,
-        journal: Journal,
-        rows: Sequence[Pieces],
-        offered: Sequence[B],
-        batch_of: Callable[[B, dict[int, Pieces]], Batch | AdapterBatch],
-        run: str | None,
-    ) -> list[Prediction]:
-        if not offered:
-            raise InputError("The server has too little memory for any batch. Tell its owner.")
-        seconds = sum(batching.seconds for batching in split(len(rows), offered))
-        self._progress.note(f"The server needs about {seconds:,.0f} s of one core's time.")
+    def _predicting(
+        self, connection: Connection, offer: Offer, journal: Journal, run: str | None
+    ) -> Predicting:
         self._keys.send(connection, self._progress, training=bool(run))
         query = {"model": offer.model, "keys": self._keys.id}
         if run:
             query |= {"keys": self._keys.training.key_id.hex(), "adapter": run}
-        predicting = Predicting(connection, journal, offer.ranks, query, self._progress)
-        return predicting.run(rows, offered, batch_of)
+        return Predicting(connection, journal, offer.ranks, query, self._progress)

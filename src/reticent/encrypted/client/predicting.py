@@ -40,6 +40,10 @@ class Predicting:
         offered: Sequence[B],
         batch_of: Callable[[B, dict[int, Pieces]], Batch | AdapterBatch],
     ) -> list[Prediction]:
+        if not offered:
+            raise InputError("The server has too little memory for any batch. Tell its owner.")
+        seconds = sum(batching.seconds for batching in split(len(rows), offered))
+        self.progress.note(f"The server needs about {seconds:,.0f} s of one core's time.")
         waiting, predictions = dict(enumerate(rows, 1)), list[Prediction]()
         at_once = max(1, min(self.ranks, _MOST_AT_ONCE))
         while waiting:

@@ -42,7 +42,7 @@ class Packing(BaseModel):
     shard: Layout
     group: int  # shards
     width: int  # with padding
-    frozen: bool  # whether there are frozen layers
+    frozen: int  # layers
     ciphertexts: int
     upload: int  # this and `memory` are bytes
     memory: int
@@ -185,7 +185,7 @@ def _packing(
         shard=programs.layout,
         group=group,
         width=course.model.width,
-        frozen=bool(course.frozen),
+        frozen=len(course.frozen),
         ciphertexts=count,
         upload=file_bytes(parameters, [parameters.top_level] * count, fresh=True),
         memory=server_bytes(machine, training_keys(parameters)),

@@ -55,7 +55,7 @@ def inverse_sqrt(x: Node, low: float, high: float, shift: float = 0) -> Node:
 def softmax(scores: Node, mask: Node, sums: Callable[[Node], Node], tokens: int) -> Node:
     """exp(x/16), then four times normalised and squared, which needs no maximum.
 
-    The method is that of Cho, Hanrot, Kim, Park and Stehlé. `sums` adds over the keys.
+    `sums` adds over the keys.
     """
     most = float(np.exp(SCORE_REACH / 2**_SOFTMAX_ROUNDS))
     y = products((polynomial(scores, _ROOT_OF_EXP), mask))
