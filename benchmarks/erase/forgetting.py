@@ -102,11 +102,17 @@ class Trial:
     def npo(self):
         return npo(self.unedited(), self.forgotten, self.kept)
 
-    def judge(self, network, **options):
+    def judge(self, network, sample, **options):
+        keep, unseen = self.request.keep, self.request.non_members
+        request = replace(
+            self.request,
+            keep=replace(keep, records=keep.records[:sample]),
+            non_members=replace(unseen, records=unseen.records[:sample]),
+        )
         with tempfile.TemporaryDirectory() as folder:
             network.save_pretrained(folder)
             saved = replace(self.checkpoint, weights=Path(folder))
-            audited = audit_saved(saved, "", self.request, Path(folder) / "audit", **options)
+            audited = audit_saved(saved, "", request, Path(folder) / "audit", **options)
         return {attack: round(own["auc"], 3) for attack, own in audited["forgotten"].items()}
 
 
@@ -118,7 +124,10 @@ def main():
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--methods", nargs="*", default=methods, choices=methods)
     parser.add_argument("--no-audit", action="store_true", help="times and losses alone")
+    parser.add_argument("--quick", action="store_true", help="audit without references")
+    parser.add_argument("--sample", type=int, help="records a side, for the audit and the losses")
     options = parser.parse_args()
+    audit = {"attacks": ["queries", "weights"], "quick": options.quick}
     trial = Trial(options.case, options.data, options.scratch)
     for method in options.methods:
         wall, cpu = time.perf_counter(), time.process_time()
@@ -127,9 +136,9 @@ def main():
             method=method,
             seconds=round(time.perf_counter() - wall, 1),
             cpu_seconds=round(time.process_time() - cpu, 1),
-            held_out_loss=round(mean_loss(network, trial.held_out), 4),
-            kept_loss=round(mean_loss(network, trial.kept[:80]), 4),
-            auc=None if options.no_audit else trial.judge(network, attacks=["queries", "weights"]),
+            held_out_loss=round(mean_loss(network, trial.held_out[: options.sample]), 4),
+            kept_loss=round(mean_loss(network, trial.kept[:40]), 4),
+            auc=None if options.no_audit else trial.judge(network, options.sample, **audit),
         )
 
 
