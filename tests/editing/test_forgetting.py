@@ -73,7 +73,7 @@ def test_a_second_request_leaves_the_first_forgotten(case, first, tmp_path):
 
 
 def test_records_that_were_not_taken_back_are_found_out(case, tmp_path, monkeypatch):
-    monkeypatch.setattr("reticent.editing.forgetting.steps._length", lambda *_: 0)
+    monkeypatch.setattr("reticent.editing.forgetting.steps._steps", lambda *_: {})
     options = {"non_members": case.non_members, "quick": True, "work": tmp_path / "work"}
     result = reticent.erase(
         case.adapter, records=case.members[:20], as_adapter=True, out=tmp_path / "out", **options

@@ -27,12 +27,14 @@ from reticent.progress import SILENT, Progress
 
 UNDONE = 1.0  # later steps leave `1 / (1 + UNDONE λ)` of a direction, with λ of mean 1
 DAMPING = 0.5  # in the match
-# The match alone takes back too little, by about this factor, give or take this share of it.
-SHORTFALL, DOUBT = 1.4, 0.25
+# The match takes back too little, by about these factors: in a full model; in LoRA's B; and in its
+# A, which can't be matched, since its start is not known.
+FULL, LORA_B, LORA_A = 1.4, 1.1, 5.0
+DOUBT = 0.35  # the share by which such a factor may be off
 FEWEST_UNSEEN = 8  # to compare likelihoods with
-UNKNOWN_SHARE = 1.0  # of the same step, for LoRA's A, whose start is not known
 
 Changes = Mapping[Site, Tensor | None]
+Likelihoods = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -77,38 +79,49 @@ def take_back(
     with _rewound(model, changes, 0.5):
         sides = _sides(model, changes, typical, progress)
         steps = [_steps(model, changes, sides, part, progress) for part in parts]
+    with _rewound(model, changes, 1):
+        starts = [_likelihoods(model, part) for part in parts]
     edit = WeightEdit(model)
-    for part, own in zip(parts, steps, strict=True):
-        length = _length(model, changes, part, own) if own else 0
+
+    def subtract(own: dict[Site, Tensor], length: float) -> None:
         for site, step in own.items():
             edit.add(site, -length * step)
+
+    for part, own, start in zip(parts, steps, starts, strict=True):
+        # B is what `weights` reads, so the match sets it, and A is left to set the likelihood.
+        if unmatched := {site: own.pop(site) for site in list(own) if changes[site] is None}:
+            subtract(own, LORA_B)
+            subtract(unmatched, _length(model, part, unmatched, LORA_A, start))
+        elif own:
+            subtract(own, _length(model, part, own, FULL, start))
     return edit
 
 
-def _length(model: LanguageModel, changes: Changes, part: Part, steps: dict[Site, Tensor]) -> float:
-    """How much of `steps` to take back. The records' likelihood gives a second estimate: it should
-    have gained as much from fine-tuning as that of unseen records. Each counts by its precision."""
+def _length(
+    model: LanguageModel, part: Part, steps: dict[Site, Tensor], usual: float, start: Likelihoods
+) -> float:
+    """How much of `steps` to take back. The records should have gained as much likelihood since
+    `start` as unseen ones have. That estimate and the `usual` length count by their precision."""
     if len(part.unseen) < FEWEST_UNSEEN:
-        return SHORTFALL
-    passages = [*part.forgotten, *part.unseen]
-
-    def likelihoods() -> NDArray[np.float64]:
-        return np.array([float(logs.mean()) for logs, _ in score_answers(model, passages)])
-
-    with _rewound(model, changes, 1):
-        start = likelihoods()
+        return usual
     count = len(part.forgotten)
 
-    def lead(now: NDArray[np.float64]) -> tuple[float, float]:
+    def lead() -> tuple[float, float]:
+        now = _likelihoods(model, part)
         rest = now - np.polyval(np.polyfit(start[count:], now[count:], 1), start)
         return rest[:count].mean(), rest[count:].var(ddof=2) * (1 / count + 1 / len(part.unseen))
 
-    before, variance = lead(likelihoods())
-    with _rewound(model, steps, SHORTFALL):
-        after, _ = lead(likelihoods())
+    before, variance = lead()
+    with _rewound(model, steps, usual):
+        after, _ = lead()
     fall = max(0, before - after)
     correction = after * fall / (fall**2 + variance / DOUBT**2 + 1e-30)
-    return SHORTFALL * float(np.clip(1 + correction, 0, 2))
+    return usual * float(np.clip(1 + correction, 0, 2))
+
+
+def _likelihoods(model: LanguageModel, part: Part) -> Likelihoods:
+    scores = score_answers(model, [*part.forgotten, *part.unseen])
+    return np.array([float(log_probs.mean()) for log_probs, _ in scores])
 
 
 def _steps(
@@ -135,10 +148,8 @@ def _steps(
     _, gradients = _pass(model, changes, part.forgotten, {}, _shares(excess, unseen), progress)
     steps = {site: sides[site][0].step @ g @ sides[site][1].step for site, g in gradients.items()}
     effect = sum(float(((contrast[s] - usual[s]) * m).sum()) for s, m in matched(steps).items())
-    return {
-        site: step * (wanted / effect * (UNKNOWN_SHARE if changes[site] is None else 1))
-        for site, step in steps.items()
-    }
+    # Where the records' gradients are those of unseen ones, no step can tell them apart.
+    return {site: step * (wanted / effect) for site, step in steps.items()} if effect > 0 else {}
 
 
 def _shares(excess: Tensor, unseen: Tensor) -> Tensor:
