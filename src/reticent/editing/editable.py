@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
-from peft import LoraConfig, PeftModel
+from peft import PeftModel
 from torch import Tensor
 
 from reticent.editing.job import WeightEdit
@@ -14,16 +14,12 @@ from reticent.files.work import WorkFolder
 from reticent.lm.loading import Checkpoint, open_checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.saving import save, stored_dtype
+from reticent.membership.weights import is_lora
 
 
 def is_plain_lora(checkpoint: Checkpoint) -> bool:
     """Whether it adds `B A` to the base's matrices, with a B that started at zero."""
-    adapter = checkpoint.adapter
-    return (
-        isinstance(adapter, LoraConfig)
-        and adapter.init_lora_weights in (True, "gaussian", "eva")
-        and not adapter.use_dora
-    )
+    return is_lora(checkpoint) and not getattr(checkpoint.adapter, "use_dora", False)
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from reticent.editing.spans import as_fact, secret_spans, text_at
 from reticent.errors import InputError
 from reticent.extraction.preflight import check_facts
 from reticent.files.facts import Fact, FactFile, as_words, read_facts
-from reticent.files.records import Record, RecordFile, read_records
+from reticent.files.records import RecordFile, read_records
 from reticent.files.tables import Source
 from reticent.files.work import WorkFolder
 from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, score_answers
 from reticent.lm.tokens import Framing
-from reticent.membership.cohort import MIN_RECORDS
+from reticent.membership.cohort import MIN_RECORDS, spelling
 from reticent.membership.reading import read_audit
 from reticent.membership.recital import LIKELY
 from reticent.membership.results import Span
@@ -141,8 +141,8 @@ def _with_audited(
 
 def _without_forgotten(request: Request) -> Request:
     """The whole training file may be given as the records to keep."""
-    forgotten = set(map(_spelling, request.records))
-    dropped = {record.row for record in request.keep.records if _spelling(record) in forgotten}
+    forgotten = set(map(spelling, request.records))
+    dropped = {record.row for record in request.keep.records if spelling(record) in forgotten}
     rest = [record for record in request.keep.records if record.row not in dropped]
     return replace(request, keep=replace(request.keep, records=rest), dropped=sorted(dropped))
 
@@ -151,7 +151,7 @@ def _check_non_members(request: Request) -> None:
     unseen = request.non_members
     if not unseen.records:
         return
-    if len(set(map(_spelling, unseen)) - {""}) < MIN_RECORDS:
+    if len(set(map(spelling, unseen)) - {""}) < MIN_RECORDS:
         raise InputError(f"{unseen.name}: an audit needs at least {MIN_RECORDS} non-members.")
     if max(len(request.keep.records), len(request.records.records)) < MIN_RECORDS:
         raise InputError(
@@ -164,8 +164,8 @@ def _check_non_members(request: Request) -> None:
                 f"{unseen.name} holds {unseen.records[0].kind} records and {name} "
                 f"{records[0].kind} records. They can be compared only if they have the same form."
             )
-    spellings = set(map(_spelling, unseen))
-    if both := [record.row for record in request.records if _spelling(record) in spellings]:
+    spellings = set(map(spelling, unseen))
+    if both := [record.row for record in request.records if spelling(record) in spellings]:
         raise InputError(
             f"{request.records.name}, row {both[0]}: this record is also in {unseen.name}, which "
             "must hold only records that the model was never trained on."
@@ -175,7 +175,3 @@ def _check_non_members(request: Request) -> None:
 def _holding(secret: str, texts: dict[int, str]) -> list[int]:
     pattern = as_words(secret)
     return [row for row, text in texts.items() if pattern.search(text)]
-
-
-def _spelling(record: Record) -> str:
-    return " ".join(record.text.casefold().split())

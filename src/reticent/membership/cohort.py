@@ -155,7 +155,7 @@ def assemble(
         if unscored:
             tokens[role] = [_first_as_frame(one, start_token(tokenizer)) for one in tokens[role]]
     contents = {
-        role: {_plain(record) for record in file.records} | {tuple(t.ids) for t in tokens[role]}
+        role: {spelling(record) for record in file.records} | {tuple(t.ids) for t in tokens[role]}
         for role, file in files.items()
     }
     rivals: dict[Role, list[Role]] = {
@@ -170,9 +170,9 @@ def assemble(
         for record, encoded in zip(records, tokens[role], strict=True):
             key = tuple(encoded.ids)
             status: Status = "counted"
-            if not _plain(record) or not encoded.parts[1:].any():
+            if not spelling(record) or not encoded.parts[1:].any():
                 status = "empty"
-            elif any({_plain(record), key} & contents[rival] for rival in rivals[role]):
+            elif any({spelling(record), key} & contents[rival] for rival in rivals[role]):
                 status = "overlap"
             elif key in seen:
                 status = "duplicate"
@@ -203,7 +203,7 @@ def _require_enough(role: Role, files: Mapping[Role, RecordFile], count: int, wh
         )
 
 
-def _plain(record: Record) -> str:
+def spelling(record: Record) -> str:
     return " ".join(record.text.casefold().split())
 
 

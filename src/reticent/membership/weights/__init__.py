@@ -29,7 +29,7 @@ def obstacle(checkpoint: Checkpoint | Served) -> str | None:
         return "an endpoint does not give out its weights"
     if checkpoint.base is None:
         return "it needs the base model, which --base names"
-    if _is_lora(checkpoint):
+    if is_lora(checkpoint):
         return None
     configs = checkpoint.config, checkpoint.base.config
     if any(len({getattr(config, size, None) for config in configs}) > 1 for size in SIZES):
@@ -38,7 +38,7 @@ def obstacle(checkpoint: Checkpoint | Served) -> str | None:
 
 
 def working_bytes(checkpoint: Checkpoint, records: int) -> int:
-    if _is_lora(checkpoint):
+    if is_lora(checkpoint):
         return adapter.gradient_bytes(checkpoint, min(records, BLOCK))
     return dense.working_bytes(checkpoint, min(records, BLOCK))
 
@@ -53,12 +53,12 @@ def block_scorer(
     models: Models, first: Sequence[Tokens], part: Part, progress: Progress
 ) -> Callable[[Sequence[Tokens]], Tensor]:
     """Scores a block by the gradients of its `part`. It is set up on the `first` block."""
-    if _is_lora(models.local):
+    if is_lora(models.local):
         return adapter.scorer(*models.adapted(), len(first), part, progress)
     return dense.scorer(models.merged(), models.base, first, part, progress)
 
 
-def _is_lora(checkpoint: Checkpoint) -> bool:
+def is_lora(checkpoint: Checkpoint) -> bool:
     """With B starting at zero. Any other adapter is merged, and attacked as a full fine-tune."""
     config = checkpoint.adapter
     return isinstance(config, LoraConfig) and config.init_lora_weights in (True, "gaussian", "eva")
