@@ -1,6 +1,10 @@
-"""Forget a tenth of a fine-tune's records, beside training again without them and beside NPO."""
+"""Forget a tenth of a fine-tune's records, beside training again without them and beside NPO.
+
+Each method's adapter is kept in SCRATCH with its time. Delete it to run the method again.
+"""
 
 import argparse
+import json
 import tempfile
 import time
 from dataclasses import replace
@@ -69,7 +73,7 @@ class Trial:
 
     def __init__(self, name, data, scratch):
         self.case = cases.CASES[f"forgetting-{name}"] = CASES[name]
-        given = name == "audit-case"
+        self.results, given = scratch / f"forgotten-{name}", name == "audit-case"
         folder = data / name if given else cases.build(f"forgetting-{name}", data, scratch)
         self.checkpoint = open_checkpoint(folder / ("adapter" if given else "model"))
         paths = [folder / f"{file}.jsonl" for file in cases.FILES]
@@ -102,7 +106,16 @@ class Trial:
     def npo(self):
         return npo(self.unedited(), self.forgotten, self.kept)
 
-    def judge(self, network, sample, **options):
+    def run(self, method):
+        """The method's adapter, and the CPU seconds that it took."""
+        folder = self.results / method
+        if not (record := folder / "seconds.json").exists():
+            started = time.process_time()
+            getattr(self, method)().save_pretrained(folder)
+            record.write_text(json.dumps(round(time.process_time() - started, 1)))
+        return replace(self.checkpoint, weights=folder), json.loads(record.read_text())
+
+    def judge(self, saved, sample, **options):
         keep, unseen = self.request.keep, self.request.non_members
         request = replace(
             self.request,
@@ -110,8 +123,6 @@ class Trial:
             non_members=replace(unseen, records=unseen.records[:sample]),
         )
         with tempfile.TemporaryDirectory() as folder:
-            network.save_pretrained(folder)
-            saved = replace(self.checkpoint, weights=Path(folder))
             audited = audit_saved(saved, "", request, Path(folder) / "audit", **options)
         return {attack: round(own["auc"], 3) for attack, own in audited["forgotten"].items()}
 
@@ -130,15 +141,14 @@ def main():
     audit = {"attacks": ["queries", "weights"], "quick": options.quick}
     trial = Trial(options.case, options.data, options.scratch)
     for method in options.methods:
-        wall, cpu = time.perf_counter(), time.process_time()
-        network = getattr(trial, method)()
+        saved, seconds = trial.run(method)
+        network = saved.load().network
         show(
             method=method,
-            seconds=round(time.perf_counter() - wall, 1),
-            cpu_seconds=round(time.process_time() - cpu, 1),
+            cpu_seconds=seconds,
             held_out_loss=round(mean_loss(network, trial.held_out[: options.sample]), 4),
             kept_loss=round(mean_loss(network, trial.kept[:40]), 4),
-            auc=None if options.no_audit else trial.judge(network, options.sample, **audit),
+            auc=None if options.no_audit else trial.judge(saved, options.sample, **audit),
         )
 
 

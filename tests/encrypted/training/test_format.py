@@ -16,7 +16,7 @@ from tests.encrypted.training.cases import course_of, texts_for
 
 @pytest.mark.parametrize(
     ("layers", "places", "output"),
-    [("last", "50417708952e", 0.78894), ("all", "3cff6d747ac8", 0.694876)],
+    [("last", "50417708952e", 0.322729), ("all", "3cff6d747ac8", 0.287453)],
 )
 def test_each_slot_holds_the_same_weight_with_the_same_effect(layers, places, output):
     course, parameters = course_of(tokens=8, outputs=2, layers=layers), training_parameters()

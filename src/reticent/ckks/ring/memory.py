@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-_IDLE_LIMIT = 1 << 27  # float64s: 1 GiB
+_IDLE_LIMIT = 3 << 26  # float64s: 1.5 GiB, which one bootstrap at ring 2^16 goes through
 _WORTH_KEEPING = 1 << 15
 
 # By id, oldest first. Finalisers run on any thread and at any moment, so there is no lock:

@@ -68,6 +68,15 @@ def calibrate(model: Transformer, embedder: Embedder, rows: Sequence[Pieces]) ->
     return Calibration(model, [_MARGIN * total for total in witnesses[1::2]], _MARGIN * bound)
 
 
+def centred(model: Transformer, embedder: Embedder, rows: Sequence[Pieces]) -> Transformer:
+    """The same answers, from first-token states around zero, on which a new head learns faster."""
+    middle = run_twin(replace(model, head=None), embedder, rows)[0].nan_to_num().median(0).values
+    *earlier, last = model.layers
+    last = replace(last, down=last.down._replace(bias=last.down.bias - middle))
+    head = model.head and model.head._replace(bias=model.head.bias + model.head.weight @ middle)
+    return Transformer((*earlier, last), head)
+
+
 def standardised(
     model: Transformer, embedder: Embedder, rows: Sequence[Pieces]
 ) -> tuple[Transformer, Task]:

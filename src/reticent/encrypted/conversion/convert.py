@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from reticent.encrypted.conversion.bounding import bounded
-from reticent.encrypted.conversion.calibrating import Calibration, calibrate, standardised
+from reticent.encrypted.conversion.calibrating import Calibration, calibrate, centred, standardised
 from reticent.encrypted.conversion.distilling import distil
 from reticent.encrypted.conversion.initial import initial_model, shape_of
 from reticent.encrypted.conversion.practice import Practice
@@ -110,8 +110,9 @@ def convert(
         outputs, _ = run_twin(calibration.model, embedder, held)
         quality["accuracy" if answers.labels else "pearson"] = score(outputs, targets[judged])
 
-    blank, _ = run_twin(calibration.model, embedder, [BLANK])
-    final = calibration.model.mapped(lambda a: np.ascontiguousarray(a.numpy()))
+    finished = centred(calibration.model, embedder, held)
+    blank, _ = run_twin(finished, embedder, [BLANK])
+    final = finished.mapped(lambda a: np.ascontiguousarray(a.numpy()))
     Converted.save(
         out,
         final,

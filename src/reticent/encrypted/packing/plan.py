@@ -21,7 +21,7 @@ from reticent.errors import InputError
 GIB = 2**30
 _SCALE_BITS = 36  # the noise on an output stays far under a score's last decimal
 _MOST_DIGITS = 4  # with more, keys and time grow so fast that a larger ring, or bootstrapping, wins
-_PROCESS_BYTES = 3 * GIB // 2  # Python, and the freed limbs that the engine keeps for reuse
+_PROCESS_BYTES = 2 * GIB  # Python, and the freed limbs that the engine keeps for reuse
 _FRAMING_BYTES = 128  # more than a stored ciphertext or key has besides its limbs
 _HEADER_BYTES = 2048
 _SECONDS_PER_BYTE = 7.5e-9  # to check and unpack stored keys or ciphertexts, on one Zen 3 core

@@ -51,7 +51,7 @@ class Group(NamedTuple):
     unit: float  # the root mean square gradient at which the optimiser's range ends
 
 
-HEAD, DOWN, UP, FULL = Group(1.0, 2.0), Group(1.0, 0.5), Group(1.0, 0.5), Group(0.02, 2.0)
+HEAD, DOWN, UP, FULL = Group(0.4, 1.0), Group(0.6, 0.25), Group(1.0, 0.25), Group(0.02, 2.0)
 
 
 class Weight(NamedTuple):

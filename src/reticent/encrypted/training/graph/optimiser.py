@@ -20,7 +20,7 @@ from reticent.encrypted.training.graph.nodes import (
 )
 from reticent.encrypted.training.recipe import Recipe
 
-MOMENTUM, MEMORY = 0.9, 0.99  # β₁ and β₂
+MOMENTUM, MEMORY = 0.8, 0.99  # β₁ and β₂
 REACH = 2.0  # of v; an interval of length 2 saves a level
 EPSILON = 2.5e-4 * REACH
 GRADIENT_GAIN = math.sqrt(REACH * (1 - MEMORY))  # for a gradient of one unit
