@@ -29,7 +29,7 @@ def test_a_correct_server_gives_the_local_scores(case, model, tmp_path):
     assert (remote.verdict.finding, remote.recital) == ("leak", local.recital)
     assert list(remote.skipped_attacks) == ["weights", "min-k++"]
     assert sum(body["temperature"] == 1 for body in server.bodies) == 30  # the self-prompts
-    written = [*(tmp_path / "out").iterdir(), *WorkFolder().path.iterdir()]
+    written = [*(tmp_path / "out").iterdir(), *WorkFolder().path.glob("*.*")]
     assert not any(b"sk-4711" in path.read_bytes() for path in written)
 
 

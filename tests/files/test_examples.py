@@ -36,3 +36,9 @@ def test_other_columns_can_be_named():
     with pytest.raises(InputError, match="--label-column"):
         read_examples(rows, ["body"], labelled=True)
     assert read_examples(rows, ["body"], labelled=True, label_column="stars").labels == ["3"]
+
+
+def test_a_total_under_the_labels_is_not_learnt(tmp_path):
+    (tmp_path / "f.csv").write_text("text,score\ngood,4.5\nbad,0.5\nTotal,5\n")
+    with pytest.raises(InputError, match=r"row 3: .*total"):
+        read_examples(tmp_path / "f.csv", labelled=True)

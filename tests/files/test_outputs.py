@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 
 from reticent.errors import InputError
-from reticent.files.outputs import check_free, new_folder
+from reticent.files.outputs import check_free, new_file, new_folder
 
 
 def test_a_folder_appears_only_when_it_is_whole(tmp_path):
@@ -34,3 +37,26 @@ def test_another_runs_output_is_never_replaced(tmp_path):
     with pytest.raises(InputError, match="not a folder"):
         check_free(tmp_path / "out/file/below")
     assert (tmp_path / "out/file").read_text() == "first"
+
+
+def test_the_draft_of_a_killed_run_is_removed_by_the_next(tmp_path):
+    killed = """
+import os, sys
+from reticent.files.outputs import new_folder
+with new_folder(sys.argv[1]) as draft:
+    (draft / "secret").touch()
+    os.kill(os.getpid(), 9)
+"""
+    subprocess.run([sys.executable, "-c", killed, tmp_path / "[out]"], check=False)
+    assert len(list(tmp_path.rglob("secret"))) == 1
+    with new_folder(tmp_path / "[out]"):
+        pass
+    assert [path.name for path in tmp_path.rglob("*")] == ["[out]"]
+
+
+def test_a_file_is_private_and_replaces_nothing(tmp_path):
+    new_file(tmp_path / "file", b"first")
+    with pytest.raises(FileExistsError):
+        new_file(tmp_path / "file", b"second")
+    (file,) = tmp_path.iterdir()
+    assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"first", 0o600)

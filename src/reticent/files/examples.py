@@ -23,6 +23,7 @@ LAYOUTS: tuple[tuple[str, ...], ...] = (
     ("document",),
 )
 LABEL_COLUMNS = ("label", "score", "labels", "class", "target", "quality")
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def read_examples(
     labels = [row.text(column).strip() for row in table.rows]
     if "" in labels:
         raise table.rows[labels.index("")].error(f"the column '{column}' is empty. Give a label.")
+    if "".join(texts[-1]).strip(" :").casefold() in TOTALS:
+        raise table.rows[-1].error("this looks like a spreadsheet's total. Delete the row.")
     return Examples(table.name, table.rows, texts, labels, column)
 
 

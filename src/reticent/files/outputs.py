@@ -1,11 +1,14 @@
-"""Output folders that appear whole or not at all, and never replace anything."""
+"""Outputs that appear whole or not at all, and never replace anything."""
 
+import glob
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from reticent.errors import InputError
 
@@ -25,10 +28,49 @@ def check_free(out: str | os.PathLike[str]) -> Path:
 def new_folder(out: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a draft folder, which takes the name `out` once the block ends without an error."""
     path = check_free(out)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    draft.mkdir(parents=True)
-    try:
+    with _draft(path.parent, path.name) as draft:
+        draft.mkdir()
         yield draft
+        for file in draft.rglob("*"):
+            if file.is_file():
+                _sync(file)
         draft.rename(path)  # fails if another run has filled `path` in the meantime
+
+
+def new_file(out: str | os.PathLike[str], content: bytes, drafts: Path | None = None) -> None:
+    """Write a file of mode 0600, or raise `FileExistsError`.
+
+    `drafts` is a folder on the same disk for all drafts. By default each lies beside its file.
+    """
+    path = Path(out)
+    with _draft(drafts or path.parent, "file" if drafts else path.name) as draft:
+        draft.touch(mode=0o600)
+        draft.write_bytes(content)
+        _sync(draft)
+        os.link(draft, path)
+
+
+@contextmanager
+def _draft(folder: Path, name: str) -> Iterator[Path]:
+    """A free path in a private folder, which is locked while in use.
+
+    A killed run leaves its draft, which may hold a key or private text. The next one removes it.
+    """
+    for other in folder.glob(f".{glob.escape(name)}.{'?' * 8}.partial"):
+        # A lock that is held raises a kind of OSError.
+        with suppress(OSError), FileLock(other / "lock", blocking=False):
+            if (other / "draft").exists():  # else its owner may be just about to lock it
+                shutil.rmtree(other)
+    own = folder / f".{name}.{secrets.token_hex(4)}.partial"
+    own.mkdir(mode=0o700, parents=True)
+    try:
+        with FileLock(own / "lock"):
+            yield own / "draft"
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(own, ignore_errors=True)
+
+
+def _sync(file: Path) -> None:
+    """Without it, a power cut could leave the name in place and the content empty."""
+    with file.open("rb+") as opened:
+        os.fsync(opened.fileno())

@@ -3,7 +3,6 @@
 import hmac
 import os
 import secrets
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import safetensors.torch
 from torch import Tensor
 
 from reticent.errors import InputError
+from reticent.files.outputs import new_file
 
 CACHE_VERSION = 1  # raise it when the same key would give another result
 
@@ -49,10 +49,6 @@ class WorkFolder:
         return safetensors.torch.load_file(self.path / name)
 
     def _create(self, name: str, content: bytes) -> None:
-        """Write a file of mode 0600 whole. Of two runs that race, the first wins."""
-        with tempfile.NamedTemporaryFile(dir=self.path, suffix=".partial") as draft:
-            draft.write(content)
-            draft.flush()
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):
-                os.link(draft.name, self.path / name)
+        """Of two runs that race, the first wins."""
+        with suppress(FileExistsError):
+            new_file(self.path / name, content, self.path / "drafts")
