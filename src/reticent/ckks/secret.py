@@ -30,6 +30,7 @@ from reticent.ckks.scheme.public import PublicKey, fresh_message, public_basis
 from reticent.ckks.scheme.security import SPARSE_WEIGHT
 from reticent.ckks.storage.container import Kind, Reader, Writer
 from reticent.ckks.storage.records import write_switching_keys
+from reticent.progress import SILENT, Progress
 
 
 class SecretKey:
@@ -79,9 +80,12 @@ class SecretKey:
     def evaluation_keys(self, needs: KeyNeeds) -> EvaluationKeys:
         return EvaluationKeys(self.parameters, self.key_id, dict(self._switching_keys(needs)))
 
-    def write_evaluation_keys(self, stream: IO[bytes], needs: KeyNeeds) -> None:
+    def write_evaluation_keys(
+        self, stream: IO[bytes], needs: KeyNeeds, progress: Progress = SILENT
+    ) -> None:
         """Make and write the keys one by one, without ever holding them all."""
-        write_switching_keys(stream, self.parameters, self.key_id, self._switching_keys(needs))
+        keys = self._switching_keys(needs, progress)
+        write_switching_keys(stream, self.parameters, self.key_id, keys)
 
     def save(self, path: str | Path) -> None:
         """Write a new file of mode 0600. It appears whole or not at all, and replaces nothing."""
@@ -122,7 +126,9 @@ class SecretKey:
         terms = [(noise, ring.constant(basis, 1)), (masked, ring.constant(basis, -1)), *plus]
         return ring.sums(basis, [terms])[0], a
 
-    def _switching_keys(self, needs: KeyNeeds) -> Iterator[tuple[KeyName, SwitchingKey]]:
+    def _switching_keys(
+        self, needs: KeyNeeds, progress: Progress = SILENT
+    ) -> Iterator[tuple[KeyName, SwitchingKey]]:
         parameters, ring, s = self.parameters, self._ring, self._s
         parameters.require_same(needs.parameters, "The list of keys")
         if BOOTSTRAP_ENTRY in needs.levels and (
@@ -131,7 +137,7 @@ class SecretKey:
             raise ParameterError("The sparse secret is secure only at level 0 of bootstrapping.")
         sparse = ring.lift(sampling.sparse_ternary(ring.degree, SPARSE_WEIGHT), s.basis)
         special = parameters.modulus(range(len(parameters.special)))
-        for name, level in needs.levels.items():
+        for name, level in progress.track("Making keys", list(needs.levels.items())):
             basis, seed = parameters.extended_basis(level), sampling.new_seed()
             if name == MULTIPLICATION:
                 old, new = ring.sums(basis, [[(s, s)]])[0], s

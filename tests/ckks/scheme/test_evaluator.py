@@ -35,6 +35,12 @@ def test_every_kind_of_operand(secret, evaluator, vector, kind):
     assert (product.level, product.scale) == (a.level - 1, a.parameters.scale(a.level - 1))
 
 
+def test_operands_of_all_zeros(secret, evaluator, vector):
+    a, zeros = secret.encrypt(x := vector()), 0 * vector()
+    for zero in 0, zeros, secret.encrypt(zeros), evaluator.multiply_whole(a, 0):
+        assert bits(secret.decrypt(evaluator.add(evaluator.multiply(a, zero), a)), x) > 20
+
+
 def test_short_ciphertexts_broadcast(secret, evaluator, vector):
     x, y = vector(4), vector(64)
     product = evaluator.multiply(secret.encrypt(x), secret.encrypt(y))

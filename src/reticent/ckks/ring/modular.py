@@ -9,16 +9,25 @@ folder's __pycache__.
 """
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 from numba import njit
 
 from reticent.ckks.ring.simd import Vector, fma, rint, splat
 
 inline = njit(forceinline=True, error_model="numpy")
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 Modulus = tuple[Vector, Vector]  # -q and 1/q in every lane
 _ROUNDER = 1.5 * 2.0**52  # float64s near this one are exactly the integers
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiled on first use, and cached if numba finds a folder that it can write to."""
+    try:
+        return njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:
+        return njit(function, nogil=True, error_model="numpy")
 
 
 @inline

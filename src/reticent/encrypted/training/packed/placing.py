@@ -7,11 +7,11 @@ operation then runs as low as its readers allow, since every level costs time.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from reticent.ckks import BOOTSTRAP_LEVEL
+from reticent.ckks.ring.modular import kernel
 
 Wholes = NDArray[np.int64]
 Costs = NDArray[np.float64]
@@ -49,15 +49,14 @@ def place(problem: Problem) -> Placement:
     return placement
 
 
-@numba.njit(cache=True)
+@kernel
 def _settle(problem: Problem, out: Placement) -> float:
     """The lowest levels for these bootstraps, and the cost."""
     out.needed[:] = problem.wanted
     cost = 0.0
     for node in range(len(problem.depths) - 1, -1, -1):
-        level = (BOOTSTRAP_LEVEL if out.refreshed[node] else out.needed[node]) + problem.depths[
-            node
-        ]
+        ends_at = BOOTSTRAP_LEVEL if out.refreshed[node] else out.needed[node]
+        level = ends_at + problem.depths[node]
         out.levels[node] = level
         cost += problem.work[node] * (level + 1) + problem.refresh[node] * out.refreshed[node]
         for source in problem.sources[problem.starts[node] : problem.starts[node + 1]]:
@@ -65,7 +64,7 @@ def _settle(problem: Problem, out: Placement) -> float:
     return cost
 
 
-@numba.njit(cache=True)
+@kernel
 def _complete(problem: Problem, floors: Wholes, early: NDArray[np.bool_], out: Placement) -> float:
     """Add to the early bootstraps those without which a value would sink too low."""
     highest = out.needed
@@ -80,7 +79,7 @@ def _complete(problem: Problem, floors: Wholes, early: NDArray[np.bool_], out: P
     return _settle(problem, out)
 
 
-@numba.njit(cache=True)
+@kernel
 def _anneal(problem: Problem, floors: Wholes, draws: Costs, out: Placement) -> None:
     count = len(floors)
     early = np.zeros(count, np.bool_)
