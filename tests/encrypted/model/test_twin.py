@@ -54,3 +54,12 @@ def test_a_long_text_is_refused_by_its_row(embedder):
     with pytest.raises(InputError, match=r"row 2: it has 17 tokens.*--truncate") as refusal:
         embedder.tokenize(read_examples(["", " ".join(PLAIN[:15])]), False)
     assert PLAIN[0] not in str(refusal.value)
+
+
+def test_a_huge_text_is_refused_or_cut_before_it_is_tokenised(embedder):
+    huge = read_examples(["", "banta " * 1_000_000])
+    with pytest.raises(InputError, match=r"row 2: it has 6,000,000 characters.*--truncate"):
+        replace(embedder, tokenizer=None).tokenize(huge, False)
+    assert embedder.tokenize(huge, True) == embedder.tokenize(
+        read_examples(["", "banta " * 20]), True
+    )

@@ -8,11 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from reticent.errors import InputError
 from reticent.files.examples import Examples
 
 Pieces = Sequence[list[int]]  # the tokens of a text, or of the two texts of a pair
 BLANK: Pieces = [[]]
 _AT_ONCE = 1024
+# Far more than any language takes. Tokenising a huge cell would take minutes and gigabytes.
+_CHARACTERS_PER_TOKEN = 128
 
 
 class Framed(NamedTuple):
@@ -34,19 +37,30 @@ class Embedder:
         return len(self.tables["positions"])
 
     def tokenize(self, examples: Examples, truncate: bool) -> list[Pieces]:
+        most = _CHARACTERS_PER_TOKEN * self.max_tokens
         rows: list[Pieces] = []
+
+        def refuse(index: int, size: str) -> InputError:
+            return examples.rows[index].error(
+                f"it has {size}, and the model takes {self.max_tokens} tokens. "
+                "Shorten it, or pass --truncate to cut such rows."
+            )
+
+        for index, texts in enumerate(examples.texts):
+            if not truncate and (size := max(map(len, texts))) > most:
+                raise refuse(index, f"{size:,} characters")
         for start in range(0, len(examples.texts), _AT_ONCE):
             columns = zip(*examples.texts[start : start + _AT_ONCE], strict=True)
-            encoded = [self.tokenizer.encode_batch_fast(list(c), False, False) for c in columns]
-            for texts in zip(*encoded, strict=True):
-                pieces = [text.ids for text in texts]
+            encoded = [self._ids([text[:most] for text in column]) for column in columns]
+            for pieces in zip(*encoded, strict=True):
                 if length(pieces) > self.max_tokens and not truncate:
-                    raise examples.rows[len(rows)].error(
-                        f"it has {length(pieces)} tokens, and the model takes {self.max_tokens}. "
-                        "Shorten it, or pass --truncate to cut such rows."
-                    )
+                    raise refuse(len(rows), f"{length(pieces)} tokens")
                 rows.append(self.cut(pieces))
         return rows
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
 
     def cut(self, pieces: Pieces) -> Pieces:
         """Drop tokens from the end, of the longer text first."""
