@@ -2,11 +2,15 @@
 
 import json
 import logging
+import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import httpx
 
 from reticent.encrypted.server.serving import listen
 from reticent.progress import Progress
@@ -39,6 +43,39 @@ def in_process(converted, state, probed, log, port=0, jail=()):
             yield process, json.loads(process.stdout.readline())
         finally:
             process.kill()
+
+
+@contextmanager
+def recording(url):
+    """A relay to the server, and every byte that passed in either direction."""
+    streams = []
+
+    def pump(source, target):
+        streams.append(seen := bytearray())
+        with suppress(OSError), source:
+            while chunk := source.recv(1 << 16):
+                seen.extend(chunk)
+                target.sendall(chunk)
+            target.shutdown(socket.SHUT_WR)
+
+    def relay():
+        with suppress(OSError):
+            while True:
+                near = listener.accept()[0]
+                far = socket.create_connection(("127.0.0.1", httpx.URL(url).port))
+                for ends in (near, far), (far, near):
+                    threading.Thread(target=pump, args=ends, daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=relay, daemon=True).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}", streams
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 class Listener(Progress):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reticent.encrypted.client.client import Client
-    from reticent.encrypted.client.connection import fetch
+    from reticent.encrypted.client.fetching import fetch
     from reticent.encrypted.client.keys import keygen
     from reticent.encrypted.conversion.convert import convert
     from reticent.encrypted.converted import Converted
@@ -40,7 +40,7 @@ _HOMES = {
     "Prediction": "predictions",
     "Simulated": "simulation",
     "convert": "conversion.convert",
-    "fetch": "client.connection",
+    "fetch": "client.fetching",
     "issue_token": "server.state",
     "keygen": "client.keys",
     "serve": "server.serving",

@@ -65,10 +65,9 @@ class Converted:
             files={name: _digest(content) for name, content in contents.items()},
             **fields,
         )
+        contents[MANIFEST] = manifest.model_dump_json().encode()
         with new_folder(out) as draft:
-            for name, content in (
-                contents | {MANIFEST: manifest.model_dump_json().encode()}
-            ).items():
+            for name, content in contents.items():
                 (draft / name).write_bytes(content)
 
     @property
@@ -101,9 +100,8 @@ class Converted:
 
     def read(self, name: str) -> bytes:
         path = self.folder / name
-        if not path.is_file() or _digest(content := path.read_bytes()) != self.manifest.files.get(
-            name
-        ):
+        content = path.read_bytes() if path.is_file() else b""
+        if _digest(content) != self.manifest.files.get(name):
             raise InputError(f"{path} is missing, damaged or another model's. Copy it again.")
         return content
 

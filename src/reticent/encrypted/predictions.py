@@ -1,20 +1,21 @@
 """What goes into `predict` and what comes out, encrypted or simulated."""
 
 import csv
+import io
 import os
 import re
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from reticent.encrypted.converted import Converted
 from reticent.encrypted.model.embedding import Pieces
+from reticent.encrypted.model.labels import NUMBER
 from reticent.encrypted.model.task import Task
+from reticent.encrypted.model.weights import Array
 from reticent.encrypted.stored import StrPath
 from reticent.errors import InputError
 from reticent.files.examples import Examples, read_examples
-from reticent.files.outputs import check_free
+from reticent.files.outputs import check_free, new_file
 from reticent.files.tables import Source
 
 
@@ -53,19 +54,27 @@ def check_pairs(task: Task, examples: Examples) -> None:
         )
 
 
+def of_twin(
+    outputs: Array, within: Array, ranges: Sequence[str], read: Callable[[Array], tuple[str, float]]
+) -> list[Prediction]:
+    """`within` says, for each row, whether it kept to each of the `ranges`."""
+    return [
+        Prediction(row, *read(output))
+        if kept.all()
+        else Prediction(row, out_of_range=ranges[kept.argmin()])
+        for row, (output, kept) in enumerate(zip(outputs, within, strict=True), 1)
+    ]
+
+
 def write_predictions(predictions: Sequence[Prediction], out: StrPath) -> None:
     """A CSV of mode 0600. It appears whole or not at all, and replaces nothing."""
-    folder = Path(out).parent
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", newline="", dir=folder) as draft:
-        writer = csv.writer(draft)
-        writer.writerow(["row", "label", "score"])
-        writer.writerows((p.row, _as_text(p.label or ""), p.score) for p in predictions)
-        draft.flush()
-        os.link(draft.name, out)
+    writer = csv.writer(table := io.StringIO())
+    writer.writerow(["row", "label", "score"])
+    writer.writerows((p.row, _as_text(p.label or ""), p.score) for p in predictions)
+    new_file(out, table.getvalue().encode())
 
 
 def _as_text(label: str) -> str:
-    """A spreadsheet would run a label such as =A1 as a formula."""
-    is_formula = re.match(r"\s*[-+=@].", label, re.S) and not re.fullmatch(r"[-+\d.e]+", label)
+    """A spreadsheet would run a label such as =A1 or -1+1 as a formula."""
+    is_formula = re.match(r"\s*[-+=@].", label, re.S) and not NUMBER.fullmatch(label)
     return f"'{label}" if is_formula else label

@@ -23,8 +23,10 @@ class Ranks:
 
     def receive(self, rank: int) -> bytes:
         with _watching(rank):
-            distributed.recv(size := torch.tensor([0]), rank, self._group)
-            if len(body := torch.empty(int(size), dtype=torch.uint8)):
+            size = torch.tensor([0])
+            distributed.recv(size, rank, self._group)
+            body = torch.empty(int(size), dtype=torch.uint8)
+            if len(body):
                 distributed.recv(body, rank, self._group)
         return body.numpy().tobytes()
 
@@ -39,9 +41,10 @@ def joined() -> Iterator[Ranks]:
     try:
         yield ranks
     finally:
-        for rank in range(1, ranks.size if ranks.rank == 0 else 0):
-            with suppress(ConnectionError):
-                ranks.send(rank, b"")
+        if ranks.rank == 0:
+            for rank in range(1, ranks.size):
+                with suppress(ConnectionError):
+                    ranks.send(rank, b"")
         distributed.destroy_process_group()
 
 

@@ -13,7 +13,14 @@ from reticent.encrypted.lessons import check_name, name_taken, read_lesson
 from reticent.encrypted.model.embedding import Pieces
 from reticent.encrypted.model.labels import TaskKind, known_labels
 from reticent.encrypted.model.running import run_twin
-from reticent.encrypted.predictions import Prediction, check_pairs, read_rows, write_predictions
+from reticent.encrypted.model.task import Task
+from reticent.encrypted.predictions import (
+    Prediction,
+    check_pairs,
+    of_twin,
+    read_rows,
+    write_predictions,
+)
 from reticent.encrypted.stored import StrPath
 from reticent.encrypted.training.recipe import Recipe
 from reticent.encrypted.trials import Trial
@@ -84,20 +91,10 @@ def simulate_training(
             held_out, columns, labelled=True, label_column=label_column, name="held_out"
         )
         check_pairs(lesson.coding.task, held)
-        rows, truth = (
-            model.embedder.tokenize(held, truncate),
-            known_labels(held, lesson.coding.task),
-        )
-    trial, quality = Trial.run(model, lesson, progress), {}
-    if held_out is not None:
-        found, labels = trial.predict(rows), lesson.coding.task.labels
-        if labels:
-            quality["accuracy"] = float(
-                np.mean([p.label == labels[int(i)] for p, i in zip(found, truth, strict=True)])
-            )
-        else:
-            scores = [lesson.coding.task.mean if p.score is None else p.score for p in found]
-            quality["pearson"] = float(np.corrcoef(scores, truth)[0, 1])
+        rows = model.embedder.tokenize(held, truncate)
+        truth = known_labels(held, lesson.coding.task)
+    trial = Trial.run(model, lesson, progress)
+    quality = {} if held_out is None else _quality(trial.predict(rows), truth, lesson.coding.task)
     if place:
         trial.save(place)
     return Simulated(trial.losses, trial.ranges, quality)
@@ -105,15 +102,18 @@ def simulate_training(
 
 def _predict(model: Converted, rows: list[Pieces]) -> list[Prediction]:
     outputs, witnesses = run_twin(model.model.mapped(torch.tensor), model.embedder, rows)
-    ranges, predictions = model.manifest.ranges, []
-    for row, (output, seen) in enumerate(zip(outputs.numpy(), witnesses.tolist(), strict=True), 1):
-        left = [r.name for r, value in zip(ranges, seen, strict=True) if not value <= r.limit]
-        predictions.append(
-            Prediction(row, out_of_range=left[0])
-            if left
-            else Prediction(row, *model.task.read(output))
-        )
-    return predictions
+    ranges = model.manifest.ranges
+    within = witnesses.numpy() <= np.array([allowed.limit for allowed in ranges])
+    return of_twin(outputs.numpy(), within, [allowed.name for allowed in ranges], model.task.read)
+
+
+def _quality(found: Sequence[Prediction], truth: Sequence[float], task: Task) -> dict[str, float]:
+    """A refused row counts as wrong, or as the mean."""
+    if task.labels:
+        right = [p.label == task.labels[int(i)] for p, i in zip(found, truth, strict=True)]
+        return {"accuracy": float(np.mean(right))}
+    scores = [task.mean if p.score is None else p.score for p in found]
+    return {"pearson": float(np.corrcoef(scores, truth)[0, 1])}
 
 
 def _place(keys: StrPath | None, adapter: str) -> Path:

@@ -1,11 +1,14 @@
-"""Small JSON files that carry a format version."""
+"""Files that are written whole, and small JSON ones that carry a format version."""
 
 import json
 import os
 import shutil
 import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -13,6 +16,8 @@ from reticent.errors import InputError
 
 VERSION = 1
 StrPath = str | os.PathLike[str]
+DRAFTS = ".*.partial"
+_DRAFT_SECONDS = 600  # no process that lives takes so long over a small file
 
 
 class Stored(BaseModel):
@@ -34,12 +39,31 @@ class Stored(BaseModel):
         )
 
     def write(self, path: Path) -> None:
-        """Whole or not at all, in mode 0600."""
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
-            draft.write(self.model_dump_json().encode())
-            draft.flush()
-            os.fsync(draft.fileno())
-        Path(draft.name).replace(path)
+        """Whole or not at all, in mode 0600. It clears away the drafts of killed processes."""
+        remove_older(path.parent.glob(DRAFTS), _DRAFT_SECONDS)
+        with whole_file(path) as file:
+            file.write(self.model_dump_json().encode())
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """A draft of mode 0600, which replaces `path` once the block ends without an error."""
+    handle, draft = tempfile.mkstemp(prefix=".", suffix=".partial", dir=path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(handle)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def remove_older(paths: Iterable[Path], seconds: float) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):  # another process was first
+            if time.time() - path.stat().st_mtime > seconds:
+                path.unlink()
 
 
 def require_disk(needed: int, folder: Path, purpose: str) -> None:

@@ -10,7 +10,7 @@ from reticent.encrypted.converted import Converted
 from reticent.encrypted.lessons import Lesson, refusal
 from reticent.encrypted.model.embedding import Framed, Pieces
 from reticent.encrypted.model.running import in_batches, tensors
-from reticent.encrypted.predictions import Prediction
+from reticent.encrypted.predictions import Prediction, of_twin
 from reticent.encrypted.stored import Stored
 from reticent.encrypted.training.course import Course
 from reticent.encrypted.training.quotes import Order
@@ -79,16 +79,8 @@ class Trial:
 
     def predict(self, rows: Sequence[Pieces]) -> list[Prediction]:
         outputs, used = self.outputs(rows)
-        names, predictions = [name for name, _ in self.twin.course.ranges], []
-        for row, (output, shares) in enumerate(zip(outputs.numpy(), used.tolist(), strict=True), 1):
-            left = [name for name, share in zip(names, shares, strict=True) if share > 1]
-            read = (
-                Prediction(row, out_of_range=left[0])
-                if left
-                else Prediction(row, *self.coding.read(output))
-            )
-            predictions.append(read)
-        return predictions
+        names = [name for name, _ in self.twin.course.ranges]
+        return of_twin(outputs.numpy(), used.numpy() <= 1, names, self.coding.read)
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -37,6 +38,7 @@ def test_any_number_of_rows_gets_the_labels_of_the_twin(predict, converted, keys
     progress = Listener()
     assert_like_the_twin(predict(TEXTS[:count], progress=progress), converted, TEXTS[:count])
     assert batches(progress) == sent
+    assert re.match(rf"{count} rows? in {sent} batch", progress.heard[0])
     assert not list((keys / "journal").iterdir())
 
 
@@ -174,6 +176,8 @@ def test_the_upload_does_not_depend_on_the_lengths(converted, keys):
 
 def test_the_csv_replaces_nothing_and_holds_no_formula(converted, tmp_path):
     rows = [Prediction(1, "=A1", 0.5), Prediction(2, "-1.5", -1.5), Prediction(3, out_of_range="x")]
+    labels = {"-1+1": "'-1+1", "+e1": "'+e1", "@a": "'@a", "007": "007", "NA": "NA", "-": "-"}
+    rows += [Prediction(4, label, 1) for label in labels]
     write_predictions(rows, out := tmp_path / "out.csv")
     with pytest.raises(InputError, match="already exists"):
         simulate(converted, TEXTS, out=out)
@@ -182,6 +186,7 @@ def test_the_csv_replaces_nothing_and_holds_no_formula(converted, tmp_path):
         ["1", "'=A1", "0.5"],
         ["2", "-1.5", "-1.5"],
         ["3", "", ""],
+        *(["4", written, "1"] for written in labels.values()),
     ]
 
 

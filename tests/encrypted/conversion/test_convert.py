@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, BertModel
 
 from reticent import InputError
 from reticent.encrypted import Converted, convert, simulate
@@ -83,6 +83,24 @@ def test_regression_on_pairs_reuses_the_distillation(run, bert, converted, monke
     assert np.mean([abs(p.score - row["score"]) for p, row in zip(found, rows, strict=True)]) < 1.2
     with pytest.raises(InputError, match="trained on pairs"):
         simulate(result.folder, ["alone"])
+
+
+def test_other_weights_in_half_precision_under_the_same_name_are_distilled_anew(
+    run, bert, tmp_path, monkeypatch
+):
+    class DistillingError(Exception):
+        pass
+
+    def distil(model, *_):
+        assert all(a.dtype == torch.float32 and a.isfinite().all() for a in model.arrays().values())
+        raise DistillingError
+
+    folder = shutil.copytree(bert, tmp_path / "bert")
+    run(folder, out=tmp_path / "first")
+    BertModel.from_pretrained(folder).half().save_pretrained(folder)
+    monkeypatch.setattr(converting, "distil", distil)
+    with pytest.raises(DistillingError):
+        run(folder)
 
 
 def test_without_a_head_it_converts_but_does_not_predict(run, bert):

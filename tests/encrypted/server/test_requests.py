@@ -3,6 +3,7 @@
 import datetime
 import io
 import ipaddress
+import os
 import socket
 import time
 
@@ -17,6 +18,7 @@ from reticent.encrypted import Client, Converted, issue_token, serve
 from reticent.encrypted.client.batch import Batch
 from reticent.encrypted.client.keys import Keys
 from reticent.encrypted.server.inference import Inference
+from reticent.encrypted.server.serving import listen
 from reticent.encrypted.server.state import MAX_JOBS, Job, State
 from reticent.encrypted.server.worker import MAX_STARTS
 from tests.encrypted.serving import in_thread
@@ -138,6 +140,7 @@ def test_a_client_has_a_limited_queue_and_can_cancel(raw, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Inference, "run", endless)
         assert [raw("PUT", job, content).status_code for job in jobs] == [202] * MAX_JOBS + [429]
+        assert raw("PUT", jobs[1], content).status_code == 202  # a repeat takes no new place
         assert raw("GET", jobs[0]).json()["progress"] == 0.5
         assert raw("GET", jobs[2]).json()["ahead"] == 2
         for job in reversed(jobs):
@@ -150,6 +153,26 @@ def test_a_job_that_keeps_killing_the_server_is_given_up(converted, keys, state,
     job.write(account.file(JOB, "json"))
     with in_thread(converted, state) as url:
         assert "died 3 times" in Raw(converted, keys, url, token).ended()["error"]
+
+
+def test_new_jobs_and_keys_push_out_no_result_and_no_keys_that_are_awaited(state, token):
+    (account,) = State(state).accounts()
+    for number, ending in enumerate(["done"] * (MAX_JOBS + 1) + ["queued"] * MAX_JOBS):
+        job = Job(model="m", keys="0", rows=1, received=number, state=ending)
+        job.write(account.file(str(number), "json"))
+        account.keys(str(number)).touch()
+        os.utime(account.keys(str(number)), (number, number))
+    account.make_room()
+    assert "".join(account.jobs()) == "12345678"
+    assert "".join(sorted(path.name for path in account.folder.glob("keys/*"))) == "05678"
+
+
+def test_answers_are_sent_without_waiting_for_an_acknowledgement(converted, state):
+    with listen(converted, state) as listening:
+        with socket.create_connection(listening.listener.getsockname()):
+            accepted, _ = listening.listener.accept()
+        with accepted:
+            assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_a_server_that_cannot_start_says_why(converted, state, url, tmp_path):

@@ -3,10 +3,9 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 
 import httpx
 import numpy as np
@@ -18,36 +17,10 @@ from reticent.encrypted import Client, Converted, fetch, keygen, simulate
 from reticent.encrypted.client.batch import Batch
 from reticent.encrypted.client.keys import Keys
 from reticent.files.examples import read_examples
-from tests.encrypted.serving import Listener, in_process
+from tests.encrypted.serving import Listener, in_process, recording
 from tests.encrypted.tiny import MOODS, reviews
 
 TEXTS = [row["text"] for row in reviews(30, seed=2)]
-
-
-@contextmanager
-def recording(url):
-    """A relay to the server, and every byte that passed in either direction."""
-    streams = []
-
-    def pump(source, target):
-        streams.append(seen := bytearray())
-        with suppress(OSError), source:
-            while chunk := source.recv(1 << 16):
-                seen.extend(chunk)
-                target.sendall(chunk)
-            target.shutdown(socket.SHUT_WR)
-
-    def relay():
-        with suppress(OSError):
-            while True:
-                near = listener.accept()[0]
-                far = socket.create_connection(("127.0.0.1", httpx.URL(url).port))
-                for ends in (near, far), (far, near):
-                    threading.Thread(target=pump, args=ends, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=relay, daemon=True).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}", streams
 
 
 def jail_without(folder):

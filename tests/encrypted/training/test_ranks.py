@@ -6,10 +6,10 @@ import pytest
 
 from reticent import encrypted
 from reticent.encrypted.server.runs import Run
-from tests.encrypted.serving import in_thread
+from tests.encrypted.serving import in_thread, until
 from tests.encrypted.training.conftest import SHORT
 from tests.encrypted.training.ranked import two_ranks
-from tests.encrypted.training.test_runs import ROWS, TEXTS, scores, until
+from tests.encrypted.training.test_runs import ROWS, TEXTS, scores
 
 SETTINGS = SHORT | {"steps": 2}
 

@@ -1,17 +1,17 @@
 """Training through the server, on a small ring, with bootstrapping."""
 
 import shutil
-import time
 from collections import namedtuple
 
 import pytest
 
 from reticent import InputError, encrypted
 from reticent.encrypted.client.training import Tuition
+from reticent.encrypted.server import training as server_training
 from reticent.encrypted.server import worker
 from reticent.encrypted.training import quotes
 from reticent.encrypted.training.packed.frozen import Frozen
-from tests.encrypted.serving import in_process, in_thread
+from tests.encrypted.serving import in_process, in_thread, until
 from tests.encrypted.tiny import altered, reviews, with_traps
 from tests.encrypted.training.conftest import SHORT
 
@@ -20,13 +20,6 @@ ROWS, TEXTS = reviews(14), reviews(11, seed=1)
 
 def scores(predictions):
     return [p.score if p.label == "delighted" else 1 - p.score for p in predictions]
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def counted(monkeypatch, kind, name):
@@ -47,6 +40,7 @@ def test_an_adapter_trains_and_predicts_as_its_twin_does(
     client, converted, keys, state, layers, monkeypatch
 ):
     frozen, settings = counted(monkeypatch, Frozen, "run"), SHORT | {"layers": layers}
+    around = counted(monkeypatch, server_training.Training, "_around")
     adapter = client.train(ROWS, "moods", **settings)
     twin = encrypted.simulate_training(converted, ROWS, keys=keys, adapter="moods", **settings)
     assert (adapter.state, adapter.step) == ("done", 3)
@@ -56,7 +50,12 @@ def test_an_adapter_trains_and_predicts_as_its_twin_does(
     # Dry runs apart, the frozen layer ran once, though the first batch served twice.
     assert sum("Ckks" in type(call[1].machine).__name__ for call in frozen) == (layers == "last")
 
+    timelines, pulses = counted(monkeypatch, server_training, "prediction_timeline"), len(around)
     found = client.predict(TEXTS, adapter="moods", truncate=True)
+    shares = quotes.prediction_timeline(*timelines[0])
+    assert len(timelines) * len(shares) == len(around) - pulses  # the progress follows the work
+    assert shares == sorted(shares)
+    assert 0.9 < shares[-1] <= 1
     expected = encrypted.simulate(converted, TEXTS, keys=keys, adapter="moods", truncate=True)
     assert max(scores(expected)) - min(scores(expected)) > 0.05
     assert scores(found) == pytest.approx(scores(expected), abs=0.003)
@@ -113,7 +112,7 @@ def test_a_killed_server_resumes_with_the_same_bits(converted, keys, state, toke
 
 
 def test_a_run_that_leaves_its_range_is_refused_and_replaces_nothing(
-    client, converted, keys, url, token, state, tmp_path
+    client, converted, keys, url, token, state, tmp_path, monkeypatch
 ):
     settings = SHORT | {"steps": 1, "layers": "none"}
     client.train(ROWS, "moods", **settings)
@@ -133,7 +132,13 @@ def test_a_run_that_leaves_its_range_is_refused_and_replaces_nothing(
     assert list(state.glob("clients/ada/runs/*")) == good
     assert client.predict(TEXTS[:1], adapter="moods", truncate=True)[0].label
 
-    client.train(ROWS, "moods", **settings | {"seed": 1, "replace": True})
+    # The new adapter is first found good, and the old one removed, by a later command.
+    settings |= {"seed": 1, "replace": True}
+    with monkeypatch.context() as patch:
+        patch.setattr(Tuition, "follow", lambda *_: None)
+        client.train(ROWS, "moods", **settings)
+    until(lambda: len(list(state.glob("clients/ada/runs/*/adapter"))) == 2)
+    assert client.train(ROWS, "moods", **settings).state == "done"
     assert [a.state for a in client.adapters()] == ["done"]
     assert not good[0].exists()
 

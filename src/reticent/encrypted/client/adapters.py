@@ -66,15 +66,21 @@ class Adapters:
     def status(self, run: str) -> RunStatus:
         return self._connection.message(RunStatus, f"/runs/{run}")
 
+    def reviewed(self, name: str | None = None) -> list[tuple[Record, Adapter]]:
+        """Those that are left once all have been reviewed, newest first."""
+        # Oldest first, since a review may remove older ones.
+        reviews = {record.run: self.review(record) for record in reversed(self.records(name))}
+        return [reviews[record.run] for record in self.records(name) if record.run in reviews]
+
     def review(self, record: Record) -> tuple[Record, Adapter]:
         """Read the new reports. A refused run is deleted, and a good one replaces older ones."""
         order = record.order
         if not record.refusal:
-            status, was_good = self.status(record.run), record.good
+            status = self.status(record.run)
             for number, window in islice(enumerate(order.windows), len(record.losses), None):
                 if window.stop <= status.step and not record.refusal:
                     record = self.save(self._read(record, status, number))
-            if record.good and not was_good:
+            if record.good:
                 for older in self.records(record.name):
                     if older.created < record.created:
                         self.remove(older.run)
@@ -96,11 +102,8 @@ class Adapters:
             record, adapter = self.review(known)
             if record.good:
                 return record
-            problem = (
-                problem
-                or adapter.problem
-                or f"It has done {adapter.step} of {adapter.steps} steps."
-            )
+            unfinished = f"It has done {adapter.step} of {adapter.steps} steps."
+            problem = problem or adapter.problem or unfinished
         if problem:
             raise InputError(f"The adapter {name} can't be used. {problem}")
         raise unknown(name)

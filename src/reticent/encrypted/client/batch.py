@@ -132,13 +132,13 @@ def _judged(
         outputs = None
     if outputs is None and not any(place < len(numbers) for place in refused):
         raise UntrustedError
-    return [
-        Prediction(row, out_of_range=refused[place])
-        if outputs is None or place in refused
-        else Prediction(row, *read(outputs[place]))
-        for place, row in enumerate(numbers)
-        if outputs is not None or place in refused
-    ]
+    predictions = []
+    for place, row in enumerate(numbers):
+        if place in refused:
+            predictions.append(Prediction(row, out_of_range=refused[place]))
+        elif outputs is not None:
+            predictions.append(Prediction(row, *read(outputs[place])))
+    return predictions
 
 
 def _intact(ranges: Sequence[Range], readings: Readings, refused: dict[int, str]) -> bool:

@@ -64,7 +64,7 @@ class Client:
             with self._connect() as (connection, offer):
                 batchings = converted.manifest.plan.batchings
                 offered = [batching for batching in batchings if batching.layout.rows in offer.rows]
-                predicting = self._predicting(connection, offer, journal, None)
+                predicting = Predicting(connection, offer, keys, journal, None, self._progress)
                 predictions = predicting.run(rows, offered, partial(Batch, converted, keys.secret))
         else:
             secret = keys.training
@@ -72,7 +72,9 @@ class Client:
                 record = Adapters(keys, connection).usable(adapter)
                 rows = read_rows(converted, record.coding.task, texts, columns, truncate, out)
                 quoted = connection.message(PredictionQuotes, f"/runs/{record.run}/predictions")
-                predicting = self._predicting(connection, offer, journal, record.run)
+                predicting = Predicting(
+                    connection, offer, keys, journal, record.run, self._progress
+                )
                 batch_of = partial(AdapterBatch, converted, secret, coding=record.coding)
                 predictions = predicting.run(rows, quoted.quotes, batch_of)
         if out is not None:
@@ -116,20 +118,19 @@ class Client:
         """With their progress and loss curves. One made with other keys is named by its id."""
         with self._connect() as (connection, _):
             adapters = Adapters(self._keys, connection)
-            # Oldest first, since a review may remove older ones.
-            reviewed = {r.run: adapters.review(r)[1] for r in reversed(adapters.records())}
             strays = [
                 Adapter(s.id, s.state, s.step, s.order.steps, disk=s.disk)
                 for s in map(adapters.status, adapters.strays())
             ]
-            return [reviewed[record.run] for record in adapters.records()] + strays
+            return [adapter for _, adapter in adapters.reviewed()] + strays
 
     def delete(self, adapter: str) -> None:
         """Stop its training, and remove it and its examples from the server."""
         with self._connect() as (connection, _):
             adapters = Adapters(self._keys, connection)
             runs = [record.run for record in adapters.records(adapter)]
-            if not (runs := runs or [run for run in adapters.strays() if run == adapter]):
+            runs = runs or [run for run in adapters.strays() if run == adapter]
+            if not runs:
                 raise unknown(adapter)
             for run in runs:
                 adapters.remove(run)
@@ -147,12 +148,3 @@ class Client:
                     "with `reticent encrypted fetch`, and make keys for that."
                 )
             yield connection, offer
-
-    def _predicting(
-        self, connection: Connection, offer: Offer, journal: Journal, run: str | None
-    ) -> Predicting:
-        self._keys.send(connection, self._progress, training=bool(run))
-        query = {"model": offer.model, "keys": self._keys.id}
-        if run:
-            query |= {"keys": self._keys.training.key_id.hex(), "adapter": run}
-        return Predicting(connection, journal, offer.ranks, query, self._progress)

@@ -9,24 +9,30 @@ from typing import IO, Self, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from reticent.encrypted.converted import EMBEDDINGS, PUBLIC_FILES, TOKENIZER, Converted
 from reticent.encrypted.protocol import PREFIX, JobStatus, Offer, is_loopback
 from reticent.encrypted.settings import TOKEN_VARIABLE
-from reticent.encrypted.stored import StrPath
 from reticent.errors import InputError
-from reticent.files.outputs import new_folder
+from reticent.progress import SILENT, Progress
 
 PATIENCE = 60.0  # seconds for which a server that has answered before may be away
 _PROXY_FAILURES = (502, 503, 504)
 _CHUNK = 1 << 20
 _MESSAGE_BYTES = 1 << 16
-_MODEL_FILE_BYTES = 2 << 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0  # seconds before an upload is offered again
 
 M = TypeVar("M", bound=BaseModel)
 
 
 class NotFoundError(InputError):
     """The server has no such keys or job."""
+
+
+class BusyError(InputError):
+    """This client has as many jobs or uploads as it may."""
+
+
+class GoneError(ConnectionError):
+    """A server that had answered no longer does."""
 
 
 class _Refusal(BaseModel):
@@ -69,18 +75,36 @@ class Connection:
             return False
         return True
 
-    def upload(self, path: str, file: IO[bytes], **query: str | int) -> None:
-        headers = {"Content-Length": str(file.seek(0, os.SEEK_END))}
+    def upload(
+        self,
+        path: str,
+        file: IO[bytes],
+        stage: str = "",
+        progress: Progress = SILENT,
+        **query: str | int,
+    ) -> None:
+        """It waits for room if other commands with the same token take it all."""
+        size = file.seek(0, os.SEEK_END)
 
         def content() -> Iterator[bytes]:
             file.seek(0)
-            yield from iter(lambda: file.read(_CHUNK), b"")
+            for _ in progress.track(stage, range(0, size, _CHUNK)):
+                yield file.read(_CHUNK)
 
-        self._exchange(
-            lambda: self._http.build_request(
+        def request() -> httpx.Request:
+            headers = {"Content-Length": str(size)}
+            return self._http.build_request(
                 "PUT", path, params=query, headers=headers, content=content()
             )
-        )
+
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                return self._exchange(request)
+            except BusyError:
+                progress.advance("Waiting for your other jobs on this server", 0, 1)
+                time.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
 
     def download(self, path: str, file: IO[bytes], limit: int) -> None:
         self._exchange(lambda: self._http.build_request("GET", path), file, limit)
@@ -116,7 +140,7 @@ class Connection:
                     ) from None
                 deadline = deadline or time.monotonic() + self._patience
                 if time.monotonic() >= deadline:
-                    raise ConnectionError(f"The server at {self._place} has gone away") from None
+                    raise GoneError(f"The server at {self._place} has gone away") from None
                 time.sleep(0.5)
 
     def _send(self, request: httpx.Request, file: IO[bytes], limit: int) -> None:
@@ -141,19 +165,8 @@ class Connection:
                 cause = printable(_Refusal.model_validate_json(file.read()).detail)
             except ValidationError:
                 cause = f"HTTP status {response.status_code}."
-            kind = NotFoundError if response.status_code == 404 else InputError
+            kind = {404: NotFoundError, 429: BusyError}.get(response.status_code, InputError)
             raise kind(f"The server at {self._place} refused: {cause}")
-
-
-def fetch(server: str, out: StrPath, *, token: str | None = None) -> Converted:
-    """Get what a client needs of a server's model: the tokenizer, embeddings and plan."""
-    with Connection(server, token) as connection, new_folder(out) as draft:
-        for name in PUBLIC_FILES:
-            with (draft / name).open("wb") as file:
-                connection.download(f"/model/{name}", file, _MODEL_FILE_BYTES)
-        for name in (TOKENIZER, EMBEDDINGS):
-            Converted(draft).read(name)
-    return Converted(out)
 
 
 def printable(text: str) -> str:

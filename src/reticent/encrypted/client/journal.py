@@ -8,7 +8,9 @@ from pydantic import Field
 
 from reticent.encrypted.client.keys import Keys
 from reticent.encrypted.predictions import Prediction
-from reticent.encrypted.stored import Stored
+from reticent.encrypted.stored import Stored, remove_older
+
+_KEPT_SECONDS = 30 * 24 * 3600  # then the prediction counts as abandoned, and its labels go
 
 
 class Entry(Stored):
@@ -21,6 +23,7 @@ class Journal:
     def __init__(self, keys: Keys) -> None:
         self.folder, self._key = keys.folder / "journal", keys.hash_key
         self.folder.mkdir(mode=0o700, exist_ok=True)
+        remove_older(self.folder.iterdir(), _KEPT_SECONDS)
         self._used: list[Path] = []
 
     def open(self, *batch: object) -> tuple[Path, Entry]:

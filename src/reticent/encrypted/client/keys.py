@@ -57,13 +57,13 @@ class Keys:
 
     def send(self, connection: Connection, progress: Progress, *, training: bool) -> None:
         """Unless the server has them."""
-        secret, folder = (
-            (self.training, self.folder / _TRAINING) if training else (self.secret, self.folder)
-        )
+        secret = self.training if training else self.secret
+        folder = self.folder / _TRAINING if training else self.folder
         if not connection.has(path := f"/keys/{secret.key_id.hex()}"):
-            progress.advance("Uploading the keys", 0, 1)
             with (folder / _EVALUATION).open("rb") as file:
-                connection.upload(path, file, model=self._model, training=training)
+                connection.upload(
+                    path, file, "Uploading the keys", progress, model=self._model, training=training
+                )
 
 
 def keygen(
@@ -85,11 +85,11 @@ def keygen(
     with new_folder(folder) as draft:
         draft.chmod(0o700)
         require_disk(sum(map(key_bytes, wanted.values())), draft, "Making the keys")
-        for name, needs in progress.track("Making keys", list(wanted.items())):
+        for name, needs in wanted.items():
             (draft / name).mkdir(exist_ok=True)
             secret = SecretKey(needs.parameters)
             secret.save(draft / name / _SECRET)
             with (draft / name / _EVALUATION).open("wb") as file:
-                secret.write_evaluation_keys(file, needs)
+                secret.write_evaluation_keys(file, needs, progress)
         _Record(model=model.fingerprint, hash_key=secrets.token_hex(32)).write(draft / _RECORD)
     return folder

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from reticent.encrypted.client import estimates
 from reticent.encrypted.client.adapters import Adapters, Record
 from reticent.encrypted.client.batch import UntrustedError, encrypt_group
 from reticent.encrypted.client.connection import Connection
 from reticent.encrypted.client.keys import Keys
 from reticent.encrypted.converted import Converted
 from reticent.encrypted.lessons import Adapter, Lesson, name_taken
-from reticent.encrypted.packing.plan import GIB
 from reticent.encrypted.protocol import RunStatus
 from reticent.encrypted.stored import require_disk
 from reticent.errors import InputError
@@ -36,9 +36,7 @@ class Tuition:
             repr((lesson.order, lesson.coding, lesson.rows)).encode() + lesson.targets.tobytes()
         )
         digest = hmac.digest(self._keys.hash_key, content, "sha256").hex()
-        for known in self._adapters.records(name):
-            self._adapters.review(known)
-        others = self._adapters.records(name)
+        others = [record for record, _ in self._adapters.reviewed(name)]
         if others and others[0].lesson == digest:
             return others[0]
         if not replace and not all(record.refusal for record in others):
@@ -67,7 +65,7 @@ class Tuition:
         """Upload whatever the server lacks."""
         if record.refusal or (status := self._adapters.status(record.run)).state == "done":
             return
-        self._progress.note(_described(status))
+        self._progress.note(estimates.of_run(status.quote, status.order.steps))
         require_disk(status.quote.upload, self._keys.folder, "Encrypting the examples")
         self._keys.send(self._connection, self._progress, training=True)
         while status.missing:
@@ -85,13 +83,12 @@ class Tuition:
             shown = len(adapter.losses)
             if adapter.state == "refused":
                 raise InputError(f"The adapter {adapter.name} is refused. {adapter.problem}")
-            if adapter.state == "failed":
-                raise InputError(
-                    f"The server could not go on: {adapter.problem} The same command resumes."
-                )
+            if adapter.state in ("failed", "waiting"):
+                cause = adapter.problem or "It has dropped the run from its queue."
+                raise InputError(f"The server could not go on: {cause} The same command resumes.")
             doing = "Waiting for other jobs" if adapter.state == "queued" else "Training"
             self._progress.advance(doing, adapter.step, adapter.steps)
-            if adapter.state in ("done", "waiting") or not wait:
+            if adapter.state == "done" or not wait:
                 return adapter
             time.sleep(_POLL_SECONDS)
 
@@ -108,15 +105,3 @@ class Tuition:
         with tempfile.TemporaryFile(dir=self._keys.folder) as file:
             encrypt_group(file, self._converted, self._keys.training, quote, rows, targets)
             self._connection.upload(f"/runs/{status.id}/groups/{number}", file)
-
-
-def _described(status: RunStatus) -> str:
-    quote, steps = status.quote, status.order.steps
-    preparing = quote.groups * quote.seconds
-    hours = (preparing + steps * quote.step_seconds) / 3600
-    return (
-        f"The run takes about {hours:,.1f} h of one core's time: {preparing:,.0f} s "
-        f"to prepare the examples, and {quote.step_seconds:,.0f} s a step. The server needs "
-        f"{quote.memory / GIB:.1f} GiB of memory and {quote.disk / 1e9:,.1f} GB of disk. "
-        f"The upload is {quote.groups * quote.upload / 1e9:,.1f} GB."
-    )

@@ -88,7 +88,7 @@ def convert(
 
     rows, held = ([rows[i] for i in side] for side in hold_out(rows, seed))
     distilled = _distilled(teacher, shape, rows, steps, seed, WorkFolder(work), progress)
-    calibration = _calibrated(distilled, Practice(rows, embedder, seed), embedder)
+    calibration = _calibrated(distilled, Practice(rows, embedder, seed), embedder, progress)
     quality = {"agreement": agreement(calibration.model, teacher, held)}
     if teacher.task and quality["agreement"] < min_agreement:
         raise InputError(
@@ -106,7 +106,7 @@ def convert(
         tuned = fine_tune(
             calibration.model, answers, own, targets[trained], embedder, practice, seed, progress
         )
-        calibration = _calibrated(tuned, Practice(own, embedder, seed), embedder)
+        calibration = _calibrated(tuned, Practice(own, embedder, seed), embedder, progress)
         outputs, _ = run_twin(calibration.model, embedder, held)
         quality["accuracy" if answers.labels else "pearson"] = score(outputs, targets[judged])
 
@@ -164,5 +164,8 @@ def _distilled(
     return Transformer.of(arrays, shape.layers[0].head_width, squarings)
 
 
-def _calibrated(model: Transformer, practice: Practice, embedder: Embedder) -> Calibration:
+def _calibrated(
+    model: Transformer, practice: Practice, embedder: Embedder, progress: Progress
+) -> Calibration:
+    progress.advance("Calibrating", 0, 1)
     return calibrate(bounded(model, embedder), embedder, practice.draw(_CALIBRATION_ROWS))

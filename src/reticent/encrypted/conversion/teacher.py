@@ -22,7 +22,8 @@ from transformers.utils import logging
 from reticent.encrypted.model.embedding import Embedder, Framed
 from reticent.encrypted.model.task import Task
 from reticent.errors import InputError
-from reticent.lm.loading import find_folder, no_progress_bars
+from reticent.lm.guards import no_progress_bars
+from reticent.lm.hub import find_folder
 
 BertSource = str | os.PathLike[str] | PreTrainedModel
 LEAST_TOKENS = 4
@@ -55,7 +56,9 @@ def load_teacher(
         _require_bert(name, network.config)
         if tokenizer is None and not name:
             raise InputError("The model has no name to find its tokenizer by. Pass `tokenizer`.")
-        tokenizer = tokenizer or AutoTokenizer.from_pretrained(find_folder(name))
+        tokenizer = tokenizer or AutoTokenizer.from_pretrained(
+            find_folder(name), trust_remote_code=False
+        )
     except InputError:
         raise
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:

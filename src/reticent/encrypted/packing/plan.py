@@ -73,7 +73,8 @@ class Plan(BaseModel):
     def describe(self) -> str:
         parameters = self.parameters
         lines = [
-            f"Ring 2^{parameters.log_degree}, {parameters.top_level} levels, 128-bit security. "
+            f"The plan for encrypted predictions, at 128-bit security (ring "
+            f"2^{parameters.log_degree}, {parameters.top_level} levels).",
             f"The keys take {self.key_bytes / 1e6:,.0f} MB, and are uploaded once.",
             "texts a batch   time, 1 core   server memory     upload   download   bootstraps",
         ]

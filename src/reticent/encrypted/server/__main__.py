@@ -16,7 +16,7 @@ from reticent.errors import InputError
 
 def main(converted: str, state: str) -> None:
     try:
-        with suppress(KeyboardInterrupt), listen(converted, state) as listening:
+        with suppress(KeyboardInterrupt), listen(converted, state, private=True) as listening:
 
             def follow_parent() -> None:
                 os.read(sys.stdin.fileno(), 1)
@@ -27,11 +27,13 @@ def main(converted: str, state: str) -> None:
             listening.run()
     except InputError as error:
         _tell(error=str(error))
+    except OSError as error:
+        _tell(error=f"The local server can't use {state} ({error.strerror}).")
 
 
 def _tell(**fields: str) -> None:
-    sys.stdout.write(json.dumps(fields) + "\n")
-    sys.stdout.flush()
+    with suppress(BrokenPipeError):  # the client was killed meanwhile
+        os.write(sys.stdout.fileno(), json.dumps(fields).encode() + b"\n")
 
 
 if __name__ == "__main__":

@@ -7,22 +7,23 @@ from contextlib import asynccontextmanager
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, Request
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, JSONResponse
 
 from reticent.ckks.storage.container import Kind
 from reticent.encrypted.converted import PUBLIC_FILES, Converted
 from reticent.encrypted.packing.plan import key_bytes
 from reticent.encrypted.protocol import ID_PATTERN, PREFIX, JobStatus, Offer
-from reticent.encrypted.server.state import Account, Job, State
-from reticent.encrypted.server.training import offered
-from reticent.encrypted.server.training_routes import (
-    ANOTHER_MODEL,
+from reticent.encrypted.server.guards import (
     Id,
     finished,
     require_keys,
+    require_model,
     require_place,
-    training_routes,
 )
+from reticent.encrypted.server.state import Account, Job, State
+from reticent.encrypted.server.tasks import explained
+from reticent.encrypted.server.training import offered
+from reticent.encrypted.server.training_routes import training_routes
 from reticent.encrypted.server.uploads import Uploads
 from reticent.encrypted.server.worker import Worker
 from reticent.encrypted.training.packed.machine import training_keys
@@ -40,8 +41,7 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
         raise HTTPException(401, refusal, {"WWW-Authenticate": "Bearer"})
 
     def same_model(model: str) -> None:
-        if model != converted.fingerprint:
-            raise HTTPException(409, ANOTHER_MODEL)
+        require_model(converted, model)
 
     client = Depends(authenticated)
     routes = APIRouter(prefix=PREFIX, dependencies=[client])
@@ -90,7 +90,7 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
         if rows not in limits:
             raise HTTPException(400, f"A batch must have one of {list(limits)} rows.")
         require_keys(account, keys)
-        require_place(account)
+        require_place(account, job_id)
         expected = parameters, Kind.CIPHERTEXTS, keys, limits[rows]
         async with uploads.received(request, account, *expected) as upload:
             model, now = converted.fingerprint, time.time()
@@ -122,8 +122,13 @@ def create_app(converted: Converted, state: State, worker: Worker) -> FastAPI:
     app = FastAPI(
         lifespan=lifespan,
         openapi_url=None,
+        exception_handlers={OSError: _disk_failure},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     routes.include_router(training_routes(converted, worker, uploads, client))
     app.include_router(routes)
     return app
+
+
+async def _disk_failure(_: Request, failure: OSError) -> JSONResponse:
+    return JSONResponse({"detail": explained(failure, "A request")}, 507)

@@ -1,12 +1,11 @@
 """Files of ciphertexts that the server reads and writes."""
 
 import math
-import os
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reticent.ckks import Ciphertext, Device, Parameters, read_ciphertexts, write_ciphertexts
+from reticent.encrypted.stored import whole_file
 from reticent.errors import InputError
 
 
@@ -16,16 +15,8 @@ def load(path: Path, parameters: Parameters, device: Device) -> list[Ciphertext]
 
 
 def save(path: Path, ciphertexts: Iterable[Ciphertext]) -> None:
-    """Whole or not at all."""
-    draft = path.with_name(f".{secrets.token_hex(8)}")
-    try:
-        with draft.open("wb") as file:
-            write_ciphertexts(file, ciphertexts)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with whole_file(path) as file:
+        write_ciphertexts(file, ciphertexts)
 
 
 def uploaded(

@@ -24,6 +24,8 @@ from reticent.errors import InputError
 from reticent.progress import SILENT, Progress
 
 _GRACE_SECONDS = 5
+_KEEP_ALIVE_SECONDS = 75  # well over a client's 5, or it might send on a connection as it closes
+_PREDECESSOR_SECONDS = 30  # for the server of a killed command to notice, and end
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def serve(
             converted, state, host, port, certificate, private_key, memory, links
         ) as listening:
             sizes = ", ".join(map(str, listening.worker.batchings))
-            progress.note(f"Serving at {listening.url}, in batches of {sizes}.")
+            progress.note(f"Serving at {listening.url}, in batches of {sizes} texts.")
             if not State(state).accounts():
                 progress.note(f"Admit a client with: reticent encrypted token NAME --state {state}")
             return listening.run()
@@ -82,20 +84,25 @@ def listen(
     private_key: StrPath | None = None,
     memory: float | None = None,
     links: Links | None = None,
+    *,
+    private: bool = False,
 ) -> Iterator[Listening]:
+    """A `private` server lives for one command, so it runs no job that an earlier one left."""
     if not (certificate or is_loopback(host)):
         raise InputError(
             f"Plain HTTP would show the clients' tokens to the network, so {host} needs "
             "--certificate and --private-key. Or stay on loopback, behind a TLS proxy."
         )
     model, folder = Converted(converted), State(state)
-    room = _room(model, memory)
     try:
-        lock = filelock.FileLock(folder.folder / "lock").acquire(blocking=False)
+        patience = _PREDECESSOR_SECONDS if private else 0
+        lock = filelock.FileLock(folder.folder / "lock").acquire(patience)
     except filelock.Timeout:
         raise InputError(f"Another server is using {state}. Wait for it, or stop it.") from None
     with lock:
-        worker = Worker(model, folder, room, links or Alone())
+        if private:
+            _drop_unfinished(folder)
+        worker = Worker(model, folder, _room(model, memory), links or Alone())
         config = uvicorn.Config(
             create_app(model, folder, worker),
             log_config=None,
@@ -103,6 +110,7 @@ def listen(
             server_header=False,
             ssl_certfile=certificate,
             ssl_keyfile=private_key,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         family, name = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
@@ -115,7 +123,16 @@ def listen(
             ) from None
         url = f"{'https' if certificate else 'http'}://{name}:{listener.getsockname()[1]}"
         with listener:
+            # asyncio sets this only on sockets that name their protocol. It saves 40 ms a request.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             yield Listening(url, worker, uvicorn.Server(config), listener)
+
+
+def _drop_unfinished(state: State) -> None:
+    """A batch would start again anyway, and a run keeps its checkpoint until it is asked for."""
+    for account in state.accounts():
+        for job_id in account.unfinished():
+            account.delete_job(job_id)
 
 
 def _links() -> AbstractContextManager[Links]:

@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import Literal
 
 from reticent.encrypted.server.runs import Run
-from reticent.encrypted.stored import Stored, StrPath
+from reticent.encrypted.stored import DRAFTS, Stored, StrPath, whole_file
 from reticent.errors import InputError
 
 MAX_KEY_SETS = 4
-MAX_JOBS = 4
+MAX_JOBS = 4  # unfinished; and as many that have ended are kept
 MAX_RUNS = 32
 
 
@@ -66,6 +66,9 @@ class Account:
         found = ((p.stem, self.job(p.stem)) for p in (self.folder / "jobs").glob("*.json"))
         return dict(sorted(((i, job) for i, job in found if job), key=lambda x: x[1].received))
 
+    def unfinished(self) -> dict[str, Job]:
+        return {job_id: job for job_id, job in self.jobs().items() if job.state == "queued"}
+
     def run_folder(self, run_id: str) -> Path:
         return self.folder / "runs" / run_id
 
@@ -82,29 +85,34 @@ class Account:
 
     def make_room(self) -> None:
         """Drop the oldest keys and ended jobs that are over the limits."""
-        jobs = self.jobs()
-        ended = [job_id for job_id, job in jobs.items() if job.state != "queued"]
-        for job_id in ended[: max(len(jobs) - MAX_JOBS, 0)]:
+        ended = [job_id for job_id, job in self.jobs().items() if job.state != "queued"]
+        for job_id in ended[:-MAX_JOBS]:
             self.delete_job(job_id)
         key_sets = sorted((self.folder / "keys").iterdir(), key=lambda path: path.stat().st_mtime)
-        training = {job.keys for job in jobs.values() if job.trains and job.state == "queued"}
+        needed = {job.keys for job in self.unfinished().values()}
         for path in key_sets[:-MAX_KEY_SETS]:
-            if path.name not in training:  # its client may be away for days
+            if path.name not in needed:
                 path.unlink(missing_ok=True)
+
+    def make_folders(self) -> None:
+        for part in ("keys", "jobs", "partial"):
+            (self.folder / part).mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """A name to write under. Unless it is renamed, the file is removed."""
+        """A name to write under. Unless it is renamed, the file or folder is removed."""
         path = self.folder / "partial" / secrets.token_hex(8)
         try:
             yield path
         finally:
+            if path.is_dir():
+                shutil.rmtree(path)
             path.unlink(missing_ok=True)
 
     def tidy(self) -> None:
         """Remove what a crash left half done."""
         shutil.rmtree(self.folder / "partial", ignore_errors=True)
-        (self.folder / "partial").mkdir()
+        self.make_folders()  # a copy of the state may lack the empty ones
         jobs = self.jobs()
         for path in (self.folder / "jobs").iterdir():
             if path.stem not in jobs:
@@ -118,7 +126,8 @@ class State:
         self.folder = Path(folder)
         marker = self.folder / "state.json"
         if not marker.exists():
-            if self.folder.exists() and (self.folder.is_file() or any(self.folder.iterdir())):
+            others = set(self.folder.glob("*")) - set(self.folder.glob(DRAFTS)) - {marker}
+            if self.folder.is_file() or others:
                 raise InputError(f"{folder} holds something else. Name a new folder for the state.")
             self.folder.mkdir(parents=True, exist_ok=True)
             self.folder.chmod(0o700)
@@ -143,10 +152,10 @@ def issue_token(state: StrPath, name: str, *, replace: bool = False) -> str:
     folder = State(state).folder / "clients" / name
     if (folder / "token").exists() and not replace:
         raise InputError(f"{name} has a token. To withdraw it for a new one, pass --replace.")
-    for part in ("keys", "jobs", "partial"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
+    Account(folder).make_folders()
     token = secrets.token_hex(32)
-    (folder / "token").write_bytes(_digest(token))
+    with whole_file(folder / "token") as file:
+        file.write(_digest(token))
     return token
 
 

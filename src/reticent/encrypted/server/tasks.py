@@ -71,16 +71,14 @@ class Performer:
             gradient = training.gradient(training.resume(task.step)[0], task.step, task.shards)
             write_ciphertexts(file := io.BytesIO(), gradient)
             return file.getvalue()
-        source, target = (
-            account.file(task.job_id, "input"),
-            account.folder / "partial" / task.target,
-        )
+        source = account.file(task.job_id, "input")
+        target = account.folder / "partial" / task.target
         if job.adapter:
             training = self.training(task, report)
             quotes = offered(self._converted, training.run, task.memory)
             if not (fitting := [q for q in quotes if q.layout.rows == job.rows]):
                 raise InputError("The server was restarted with less memory.")
-            training.predict(fitting[0], source, target)
+            training.predict(fitting[0], source, target, report)
         else:
             self._shelve()
             batchings = self._converted.manifest.plan.batchings
@@ -114,7 +112,7 @@ class Performer:
                 reply = _DONE + self.perform(task, lambda _: None)
             except Exception as failure:
                 self.drop()
-                reply = _FAILED + explained(failure, task.job_id, task.client).encode()
+                reply = _FAILED + explained(failure, f"Job {task.job_id}").encode()
             links.send(0, reply)
 
     def _shelve(self) -> None:
@@ -134,8 +132,12 @@ def answer(reply: bytes) -> bytes:
     return reply.removeprefix(_DONE)
 
 
-def explained(failure: Exception, job_id: str, client: str) -> str:
+def explained(failure: Exception, what: str) -> str:
+    """For the client. `what` failed, and goes in the log if the fault is the server's."""
     if isinstance(failure, InputError):
         return str(failure)
-    _log.error("Job %s of %s crashed.", job_id, client, exc_info=failure)
+    if isinstance(failure, OSError):
+        _log.error("%s failed: %s", what, failure)
+        return f"The server can't use its disk ({failure.strerror}). Tell its owner."
+    _log.error("%s crashed.", what, exc_info=failure)
     return f"The server failed ({type(failure).__name__}). Its log has the cause."

@@ -17,6 +17,7 @@ from reticent.encrypted.training.quotes import (
     Packing,
     PredictionQuote,
     prediction_quotes,
+    prediction_timeline,
     programs_for,
 )
 from reticent.encrypted.training.trainer import Programs, Trainer
@@ -70,7 +71,12 @@ class Training:
             total = [self.trainer.added([*total, gradient])]
         return total[0]
 
-    def predict(self, quote: PredictionQuote, source: Path, target: Path) -> None:
+    def predict(
+        self, quote: PredictionQuote, source: Path, target: Path, report: Callable[[float], None]
+    ) -> None:
+        """`report` hears the share of the work that is done."""
+        timeline = iter(prediction_timeline(self._programs, quote.group))
+        self.pulse = lambda: report(next(timeline, 1.0))
         stored = load(self.run.adapter, self.parameters, self._device)
         upload = self._upload(source, quote)
         save(target, self.trainer.predict(stored, upload, quote.group, self._bound))
@@ -100,11 +106,10 @@ class Training:
         shards, size = self._quote.shards, self._quote.group
         if (wanted := batch * shards + shard) not in self._coming:
             self.shelve()
-            batches = range(self._order.batches)[batch - batch % size :][:size]
-            upload = self._upload(
-                self.run.data("group", batch // size * shards + shard), self._quote
-            )
-            results = self.trainer.prepare(upload, size, self._bound)
+            first = batch - batch % size
+            batches = range(first, min(first + size, self._order.batches))
+            group = self.run.data("group", batch // size * shards + shard)
+            results = self.trainer.prepare(self._upload(group, self._quote), size, self._bound)
             self._coming = [number * shards + shard for number in batches]
             self._group = zip(self._coming, results, strict=False)
         prepared = next(found for number, found in self._group if number == wanted)

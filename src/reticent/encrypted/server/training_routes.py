@@ -3,7 +3,7 @@
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Path, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import FileResponse
 from pydantic import Field
 
@@ -11,19 +11,25 @@ from reticent.ckks.storage.container import Kind
 from reticent.encrypted.converted import Converted
 from reticent.encrypted.packing.plan import key_bytes
 from reticent.encrypted.protocol import ID_PATTERN, PredictionQuotes, Runs, RunStatus
+from reticent.encrypted.server.guards import (
+    Id,
+    finished,
+    found,
+    require_keys,
+    require_model,
+    require_place,
+)
 from reticent.encrypted.server.runs import Run, RunRecord
-from reticent.encrypted.server.state import MAX_JOBS, MAX_RUNS, Account, Job
+from reticent.encrypted.server.state import MAX_RUNS, Account, Job
 from reticent.encrypted.server.training import offered
 from reticent.encrypted.server.uploads import Uploads
 from reticent.encrypted.server.worker import Worker
 from reticent.encrypted.stored import require_disk
 from reticent.encrypted.training.packed.machine import training_keys
-from reticent.encrypted.training.quotes import Order, quote, training_parameters
+from reticent.encrypted.training.quotes import Order, Quote, quote, training_parameters
 from reticent.errors import InputError
 
-Id = Annotated[str, Path(pattern=ID_PATTERN)]
 _MOST_LISTED = 1000
-ANOTHER_MODEL = "The server runs another model. Fetch it, and make keys for it."
 
 
 class _Ordered(Order):
@@ -31,35 +37,24 @@ class _Ordered(Order):
     keys: str = Field(pattern=ID_PATTERN)
 
 
-def found(account: Account, run_id: str) -> Run:
-    if run := account.run(run_id):
-        return run
-    raise HTTPException(404, "The server doesn't have this adapter. Train it again.")
-
-
-def finished(account: Account, run_id: str, converted: Converted) -> Run:
-    if (run := found(account, run_id)).record.model != converted.fingerprint:
-        raise HTTPException(409, ANOTHER_MODEL)
-    if not run.adapter.exists():
-        raise HTTPException(409, "The adapter's training has not ended. Ask for its status.")
-    return run
-
-
-def require_keys(account: Account, key_id: str) -> None:
-    if not account.keys(key_id).exists():
-        raise HTTPException(404, "The server doesn't have these keys. Upload them.")
-
-
-def require_place(account: Account) -> None:
-    if sum(job.state == "queued" for job in account.jobs().values()) >= MAX_JOBS:
-        raise HTTPException(429, f"A client may have {MAX_JOBS} unfinished jobs. Wait for one.")
-
-
 def training_routes(
     converted: Converted, worker: Worker, uploads: Uploads, client: Any
 ) -> APIRouter:
     """`client` is the dependency that gives the caller's account."""
     routes = APIRouter(prefix="/runs")
+
+    def affordable(order: Order, account: Account, key_id: str) -> Quote:
+        tokens, ranks = converted.embedder.max_tokens, worker.links.size
+        try:
+            cost = quote(converted.model, tokens, order, worker.memory, ranks)
+            # An upload is taken only if twice its size is free.
+            needed = cost.disk + cost.upload
+            if not account.keys(key_id).exists():
+                needed += 2 * key_bytes(training_keys(training_parameters()))
+            require_disk(needed, account.folder, "On the server, this run")
+        except InputError as refusal:
+            raise HTTPException(507, str(refusal)) from None
+        return cost
 
     @routes.get("")
     def runs(account: Account = client) -> Runs:
@@ -69,27 +64,14 @@ def training_routes(
     def put_run(
         run_id: Id, asked: Annotated[_Ordered, Query()], account: Account = client
     ) -> RunStatus:
-        if asked.model != converted.fingerprint:
-            raise HTTPException(409, ANOTHER_MODEL)
+        require_model(converted, asked.model)
         if not account.run(run_id):
             if len(account.runs()) >= MAX_RUNS:
                 raise HTTPException(429, f"A client may have {MAX_RUNS} adapters. Delete one.")
             if asked.batches > asked.steps:
                 raise HTTPException(400, "There are more batches than steps.")
             order = Order(**asked.model_dump(exclude={"model", "keys"}))
-            tokens, ranks = converted.embedder.max_tokens, worker.links.size
-            try:
-                cost = quote(converted.model, tokens, order, worker.memory, ranks)
-                keys = (
-                    0
-                    if account.keys(asked.keys).exists()
-                    else 2 * key_bytes(training_keys(training_parameters()))
-                )
-                require_disk(
-                    cost.disk + cost.upload + keys, account.folder, "On the server, this run"
-                )
-            except InputError as refusal:
-                raise HTTPException(507, str(refusal)) from None
+            cost = affordable(order, account, asked.keys)
             record = RunRecord(model=asked.model, keys=asked.keys, order=order, quote=cost)
             Run.create(account.run_folder(run_id), record)
         return status(run_id, account)
@@ -98,13 +80,15 @@ def training_routes(
     def status(run_id: Id, account: Account = client) -> RunStatus:
         run, job = found(account, run_id), worker.status(account, run_id)
         step, order = run.step, run.record.order
+        running = job is not None and job.state == "running"
+        done = step == order.steps and not running  # only then are the examples gone
         return RunStatus(
             id=run_id,
             order=order,
             quote=run.record.quote,
-            state="done" if step == order.steps else job.state if job else "waiting",
+            state="done" if done else job.state if job else "waiting",
             step=step,
-            missing=run.missing[:_MOST_LISTED],
+            missing=[] if running else run.missing[:_MOST_LISTED],
             disk=run.disk,
             error=job.error if job else None,
         )
@@ -129,15 +113,9 @@ def training_routes(
             raise HTTPException(409, f"Group {run.missing[0]} is yet to be uploaded.")
         if status(run_id, account).state in ("waiting", "failed"):
             require_keys(account, run.record.keys)
-            require_place(account)
-            model, keys = run.record.model, run.record.keys
-            job = Job(
-                model=model,
-                keys=keys,
-                rows=run.record.order.batch,
-                received=time.time(),
-                trains=True,
-            )
+            require_place(account, run_id)
+            model, keys, rows = run.record.model, run.record.keys, run.record.order.batch
+            job = Job(model=model, keys=keys, rows=rows, received=time.time(), trains=True)
             worker.submit(account, run_id, job)
         return status(run_id, account)
 
@@ -154,7 +132,6 @@ def training_routes(
 
     @routes.delete("/{run_id}", status_code=204)
     def delete(run_id: Id, account: Account = client) -> None:
-        if account.run_folder(run_id).exists():
-            worker.delete(account, run_id, run=True)
+        worker.delete_run(account, run_id)
 
     return routes

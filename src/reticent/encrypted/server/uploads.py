@@ -74,5 +74,3 @@ async def _store(request: Request, path: Path) -> None:
             await asyncio.to_thread(os.fsync, file.fileno())
     except (ClientDisconnect, TimeoutError):
         raise HTTPException(400, "The upload was cut off. Send it again.") from None
-    except OSError as error:
-        raise HTTPException(507, f"The server can't store the upload: {error.strerror}.") from None

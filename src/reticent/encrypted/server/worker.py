@@ -4,10 +4,10 @@ A prediction takes one rank. A training run takes them all, and in turns makes w
 """
 
 import logging
-import shutil
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from reticent.encrypted.converted import Converted
@@ -37,19 +37,17 @@ class Worker:
         self.memory, self.links = memory, links
         self.lost: ConnectionError | None = None  # a rank; the server must then stop
         self.on_lost: Callable[[], None] = lambda: None
-        self._fingerprint, self._performer = (
-            converted.fingerprint,
-            Performer(converted, state.folder),
-        )
+        self._fingerprint = converted.fingerprint
+        self._performer = Performer(converted, state.folder)
         self._changed = threading.Condition()  # guards the queue and the jobs' files
         self._stopping = False
         self._running: dict[Ticket, float] = {}  # with its progress
         self._busy: dict[int, Job] = {}  # by rank; a deleted job holds its rank until it ends
+        self._unrecorded: dict[Ticket, str] = {}  # failures that the disk had no room for
         waiting: list[tuple[Ticket, Job]] = []
         for account in state.accounts():
             account.tidy()
-            jobs = account.jobs().items()
-            waiting += [((account, i), job) for i, job in jobs if job.state == "queued"]
+            waiting += [((account, job_id), job) for job_id, job in account.unfinished().items()]
         self._queue = dict(sorted(waiting, key=lambda entry: entry[1].received))
         self._threads = [
             threading.Thread(target=self._work, args=[rank], name="jobs")
@@ -71,32 +69,44 @@ class Worker:
     def submit(self, account: Account, job_id: str, job: Job, upload: Path | None = None) -> None:
         """Repeating it changes nothing, except that a failed run is tried again."""
         with self._changed:
-            known = account.job(job_id)
-            if known is None or (job.trains and known.state == "failed"):
+            known = self.status(account, job_id)
+            if known and not (job.trains and known.state == "failed"):
+                return
+            self.delete(account, job_id)
+            try:
                 if upload:
                     upload.replace(account.file(job_id, "input"))
                 job.write(account.file(job_id, "json"))
-                account.make_room()
-                self._queue[account, job_id] = job
-                self._changed.notify_all()
+            except OSError:
+                account.delete_job(job_id)
+                raise
+            self._queue[account, job_id] = job
+            self._changed.notify_all()
+            account.make_room()
 
-    def delete(self, account: Account, job_id: str, *, run: bool = False) -> None:
+    def delete(self, account: Account, job_id: str) -> None:
         with self._changed:
+            for held in self._queue, self._running, self._unrecorded:
+                held.pop((account, job_id), None)
+            self._changed.notify_all()  # the job behind it may be able to start
             account.delete_job(job_id)
-            self._queue.pop((account, job_id), None)
-            self._running.pop((account, job_id), None)
-            if run:
-                with account.draft() as gone:  # in one move, so that nothing more is written there
-                    account.run_folder(job_id).rename(gone)
-                    shutil.rmtree(gone)
+
+    def delete_run(self, account: Account, run_id: str) -> None:
+        # One move, so that nothing more is written there. Gigabytes are then removed unlocked.
+        with account.draft() as gone, self._changed:
+            if account.run_folder(run_id).exists():
+                self.delete(account, run_id)
+                account.run_folder(run_id).rename(gone)
 
     def status(self, account: Account, job_id: str) -> JobStatus | None:
         with self._changed:
+            if error := self._unrecorded.get(ticket := (account, job_id)):
+                return JobStatus(state="failed", error=error)
             if (job := account.job(job_id)) is None:
                 return None
             if job.state != "queued":
                 return JobStatus(state=job.state, progress=job.state == "done", error=job.error)
-            if (ticket := (account, job_id)) not in self._queue:
+            if ticket not in self._queue:
                 return JobStatus(state="running", progress=self._running.get(ticket, 0))
             ahead = list(self._queue).index(ticket) + len(self._running)
             return JobStatus(state="queued", ahead=ahead)
@@ -112,9 +122,11 @@ class Worker:
                 self._changed.notify_all()
             try:
                 self._attempt(rank, ticket, self._busy[rank])
-            except OSError:  # even the job's record can't be written; the client sends it again
-                _log.exception("Job %s of %s was dropped.", job_id, account.name)
-                self.delete(account, job_id)
+            except OSError as failure:  # even the job's record can't be written
+                with self._changed:
+                    with suppress(OSError):
+                        self.delete(account, job_id)
+                    self._unrecorded[ticket] = explained(failure, _named(ticket))
             with self._changed:
                 del self._busy[rank]
                 self._changed.notify_all()
@@ -141,6 +153,7 @@ class Worker:
                 self._running[ticket] = done or self._running[ticket]
 
         record(starts=job.starts + 1)
+        _log.info("%s: %s.", _named(ticket), "training" if job.trains else "predicting")
         with account.draft() as draft:
             task = Task(
                 client=account.name, job_id=job_id, job=job, memory=self.memory, target=draft.name
@@ -163,7 +176,7 @@ class Worker:
                     self.on_lost()
                 if self._stopping or ticket not in self._running:
                     return record()
-                error = explained(failure, job_id, account.name)
+                error = explained(failure, _named(ticket))
             with self._changed:
                 if ticket in self._running:
                     if draft.exists():
@@ -172,7 +185,7 @@ class Worker:
                     account.file(job_id, "input").unlink(missing_ok=True)
                     del self._running[ticket]
         seconds = time.monotonic() - started
-        _log.info("Job %s of %s, %.0f s: %s", job_id, account.name, seconds, error or "done.")
+        _log.info("%s, %.0f s: %s", _named(ticket), seconds, error or "done.")
         return None
 
     def _predict(self, rank: int, task: Task, report: Report) -> None:
@@ -185,7 +198,8 @@ class Worker:
     def _put_back(self, ticket: Ticket, job: Job) -> None:
         with self._changed:
             if self._running.pop(ticket, None) is not None:
-                job.write(ticket[0].file(ticket[1], "json"))
+                account, job_id = ticket
+                job.write(account.file(job_id, "json"))
                 self._queue[ticket] = job
 
     def _check(self, job: Job) -> None:
@@ -197,3 +211,8 @@ class Worker:
         planned = job.trains or job.adapter or job.rows in self.batchings
         if job.model != self._fingerprint or not planned:
             raise InputError("The server was restarted with another model or less memory.")
+
+
+def _named(ticket: Ticket) -> str:
+    account, job_id = ticket
+    return f"Job {job_id} of {account.name}"

@@ -1,8 +1,9 @@
 """What a run, or a prediction with its adapter, will cost: found by dry runs before any upload."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from itertools import islice, repeat
+from itertools import repeat
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -108,6 +109,19 @@ def prediction_quotes(
     return [q for q in quotes if q.memory <= memory]
 
 
+def prediction_timeline(programs: Programs, group: int) -> list[float]:
+    """The share of a prediction's time that has passed when each of its operations begins."""
+    _, machine, upload = _rehearsal(programs)
+    seconds = []
+
+    def around(_: str) -> AbstractContextManager[None]:
+        seconds.append(machine.seconds)
+        return nullcontext()
+
+    _predicted_levels(Trainer(programs, machine, around), upload, group)
+    return [passed / machine.seconds for passed in seconds]
+
+
 def _groups(programs: Programs) -> list[int]:
     lanes = programs.layout.lanes if programs.course.frozen else 1
     return [1 << bits for bits in range(lanes.bit_length())]
@@ -120,7 +134,8 @@ def _quote(programs: Programs, order: Order, group: int) -> Quote:
     prepared = trainer.prepare(upload, group, 1)
     shard = next(prepared)
     seconds, machine.seconds = machine.seconds, 0
-    seconds += (group - 1) * machine.seconds if [*islice(prepared, 1)] else 0
+    if next(prepared, None):  # the frozen layers have run, so each further shard costs only this
+        seconds += (group - 1) * machine.seconds
 
     machine.seconds = machine.bootstraps = 0
     gradient = trainer.gradient(state, shard)
@@ -150,8 +165,7 @@ def _quote(programs: Programs, order: Order, group: int) -> Quote:
 def _prediction(programs: Programs, activation_limits: list[float], group: int) -> PredictionQuote:
     course, program = programs.course, programs.prediction
     trainer, machine, upload = _rehearsal(programs)
-    stored = [next(upload)] * trainer.operations.store.size
-    levels = [a.level for a in trainer.predict(stored, upload, group, 1)]
+    levels = _predicted_levels(trainer, upload, group)
     frozen = programs.frozen(program, group)
     below = witness_sizes(frozen.tape) if frozen else []
     ranges = ranges_of([layer.squarings for layer in course.model.layers], activation_limits)
@@ -165,6 +179,11 @@ def _prediction(programs: Programs, activation_limits: list[float], group: int) 
         below=len(below),
         download=file_bytes(programs.parameters, levels),
     )
+
+
+def _predicted_levels(trainer: Trainer[Ghost], upload: Iterator[Ghost], group: int) -> list[int]:
+    stored = [next(upload)] * trainer.operations.store.size
+    return [a.level for a in trainer.predict(stored, upload, group, 1)]
 
 
 def _rehearsal(programs: Programs) -> tuple[Trainer[Ghost], DryTraining, Iterator[Ghost]]:
