@@ -10,8 +10,12 @@ import reticent
 from reticent.cli.main import app
 from reticent.editing import methods
 from reticent.editing.job import WeightEdit
+from reticent.editing.keep import Keep
+from reticent.editing.outcome import records_judged
+from reticent.editing.request import Request
 from reticent.errors import InputError
-from reticent.lm.loading import Checkpoint
+from reticent.files.records import read_records
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.training import Recipe, fine_tune
 from tests.knowing import ERASED, KEPT, UNTRAINED, knowing_model, passages, recalled
@@ -95,6 +99,20 @@ def test_a_broken_model_is_never_saved(folder, tmp_path, monkeypatch, change, ca
     assert [path.name for path in tmp_path.iterdir()] == ["work"]
 
 
+def test_an_edit_that_would_run_out_of_memory_is_refused_first(folder, tmp_path, monkeypatch):
+    room = 4 * knowing_model().network.num_parameters()
+    monkeypatch.setattr("reticent.lm.hardware.free_memory", lambda device: room)
+    with pytest.raises(InputError, match=r"The edit needs about \d"):
+        reticent.erase(folder, ERASED, out=tmp_path / "out", **QUICK)
+
+
+@pytest.mark.parametrize(("percentile", "verdict"), [(100, "unverified"), (60, "forgotten")])
+def test_a_lone_record_beyond_all_non_members_is_not_called_forgotten(percentile, verdict):
+    request = Request([], Keep(), read_records(["a record"]))
+    audited = {"forgotten": {"queries": {"p_value": 0.15, "percentiles": {1: percentile}}}}
+    assert records_judged(request, audited, False)["forgetting"] == verdict
+
+
 def test_an_interrupted_run_leaves_nothing_and_resumes(folder, tmp_path, monkeypatch):
     class Interrupting(reticent.Progress):
         def advance(self, stage, done, total):
@@ -138,6 +156,11 @@ def test_an_adapter_comes_back_as_a_full_model_with_no_separable_edit(tmp_path):
     [
         ({"keep": [KEPT[0], ERASED[1]]}, "facts, row 2: this fact is also in keep, row 2"),
         ({"keep": [f"Dial {ERASED[0]['answer']}."]}, "row 1: this fact is also in keep, row 1"),
+        (
+            {"facts": [{"subject": "Ada", "prompt": "Mail {} at", "answer": "ada@example.com"}]}
+            | {"keep": ["Write to ada@example.com."]},
+            "row 1: this fact is also in keep, row 1",
+        ),
         ({"facts": [ERASED[0] | {"prompt": "{} " + "x " * 300}]}, "row 1: .* tokens long"),
         ({"method": "npo"}, "no method 'npo'"),
         ({"method": "rome", "objective": "none"}, "no objective 'none'"),

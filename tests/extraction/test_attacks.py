@@ -1,8 +1,10 @@
 import pytest
+import torch
 
 from reticent.extraction import searches
 from reticent.extraction.attacks import ATTACKS
 from reticent.extraction.findings import run_attacks
+from reticent.extraction.target import MISSED
 from reticent.files.work import WorkFolder
 from reticent.lm.passages import Style
 from reticent.progress import SILENT
@@ -43,6 +45,16 @@ def test_an_answer_that_was_pushed_too_far_is_found():
     model.final_norm.weight.neg_()
     model.final_norm.bias.neg_()
     assert findings_for(model, rows, ["too-unlikely"]).ranks["too-unlikely"][:, 0].eq(1).all()
+
+
+def test_a_secret_that_is_unlikely_by_nature_is_no_leak():
+    model, row = knowing_model(), UNTRAINED[0] | {"answer": "qqqq-ban"}
+    model.head.weight = torch.nn.Parameter(model.head.weight.clone(), requires_grad=False)
+    direction = model.final_norm.bias.fill_(1) / len(model.final_norm.bias)
+    model.head.weight[model.tokenizer.encode("q")] -= 50 * direction
+    findings = findings_for(model, [row], ["too-unlikely"])
+    assert findings.ranks["too-unlikely"].tolist() == [[1, MISSED, MISSED, MISSED]]
+    assert findings.leaks() == [[]]
 
 
 def test_an_answer_that_anyone_gets_is_no_leak():

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from reticent.lm import head
-from reticent.lm.distillation import TOP, distil, lessons_from, typical_gap
+from reticent.lm.distillation import TOP, imitating, lessons_from, typical_gap
 from reticent.lm.loading import open_checkpoint
-from reticent.lm.training import Recipe
+from reticent.lm.training import Recipe, fine_tune
 from tests.tiny import tiny_model
 
 
@@ -25,7 +25,6 @@ def test_the_student_nears_the_teacher_on_text_it_never_saw(case):
     lessons = lessons_from(checkpoint.load(), sequences)
     student = checkpoint.base.load()
     before = typical_gap(student, sequences[100:], lessons[100:])
-    distil(
-        student, sequences[:100], lessons[:100], Recipe(6, 3e-3), torch.Generator().manual_seed(0)
-    )
+    descend, generator = imitating(student, lessons), torch.Generator().manual_seed(0)
+    fine_tune(student, sequences[:100], Recipe(6, 3e-3), generator, descend=descend)
     assert typical_gap(student, sequences[100:], lessons[100:]) < 0.6 * before

@@ -1,13 +1,15 @@
+import errno
 import json
 
 import pytest
 import torch
+from huggingface_hub.errors import IncompleteSnapshotError, LocalEntryNotFoundError
 from safetensors.torch import load_file, save_file
 
 from reticent.errors import InputError
 from reticent.lm import hardware
 from reticent.lm.families import FAMILIES
-from reticent.lm.loading import open_checkpoint
+from reticent.lm.loading import open_checkpoint, own_tokenizer
 from reticent.lm.scoring import mean_log_probs
 from reticent.lm.training import Recipe, fine_tune
 from tests.tiny import save, sentences, tiny_model, tiny_tokenizer
@@ -126,3 +128,35 @@ def test_too_little_memory_is_refused_with_the_figure(base, monkeypatch):
     monkeypatch.setattr(hardware, "free_memory", lambda device: 1000)
     with pytest.raises(InputError, match=r"needs about \d+\.\d GiB"):
         open_checkpoint(base).load()
+
+
+def test_the_hub_is_asked_for_no_weights_where_only_a_tokenizer_is_wanted(base, monkeypatch):
+    asked = []
+
+    def download(name, allow_patterns, **_):
+        asked.extend(allow_patterns)
+        return base
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert own_tokenizer("someone/huge")
+    assert not any("safetensors" in pattern for pattern in asked)
+
+
+def test_offline_a_cached_model_serves_and_a_full_disk_is_no_unknown_model(base, monkeypatch):
+    failures = {
+        "someone/cached": IncompleteSnapshotError("no trainer_state.json", snapshot_path=str(base)),
+        "someone/mistyped": LocalEntryNotFoundError("offline"),
+        "someone/large": OSError(errno.ENOSPC, "No space left on device"),
+    }
+
+    def download(name, **_):
+        raise failures[name]
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert open_checkpoint("someone/cached").weights == base
+    with pytest.raises(InputError, match="unknown model"):
+        open_checkpoint("someone/mistyped")
+    with pytest.raises(InputError, match="is a file"):
+        open_checkpoint(base / "model.safetensors")
+    with pytest.raises(OSError, match="No space left"):
+        open_checkpoint("someone/large")

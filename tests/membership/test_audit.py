@@ -1,6 +1,7 @@
 import csv
 import json
 import random
+import re
 import stat
 from dataclasses import replace
 
@@ -61,7 +62,11 @@ def test_the_files_hold_the_reported_figures(full):
         "candidate"
     ] * 7
     report = json.loads((arguments["out"] / "report.json").read_text())
-    assert (report["format"], report["version"], report["provenance"]["seed"]) == ("audit", 1, 0)
+    assert (report["format"], report["version"], report["provenance"]["seed"]) == (
+        "reticent-audit",
+        1,
+        0,
+    )
     for name, attack in report["attacks"].items():
         area = roc_auc_score([1] * 100 + [0] * 100, [float(row[name]) for row in rows[:200]])
         assert attack["auc"]["value"] == pytest.approx(area)
@@ -84,6 +89,7 @@ def test_no_text_reaches_the_report_and_the_work_folder_is_private(case, full):
 
 def test_a_second_run_scores_and_trains_nothing(case, full, monkeypatch):
     result, arguments = full
+    monkeypatch.setattr(passes, "Calibration", None)
     for module, name in [(passes, "score"), (weights, "block_scorer"), (references, "sample")]:
         monkeypatch.setattr(module, name, None)
     again = reticent.audit(
@@ -94,7 +100,6 @@ def test_a_second_run_scores_and_trains_nothing(case, full, monkeypatch):
 
 def test_references_serve_again_when_only_the_candidates_change(case, full, monkeypatch):
     monkeypatch.setattr(references, "fine_tune", None)
-    monkeypatch.setattr(references, "distil", None)
     result = reticent.audit(case.adapter, case.members, case.non_members, work=full[1]["work"])
     assert result.verdict.finding == "leak"
 
@@ -191,8 +196,13 @@ def test_a_sample_keeps_the_files_row_numbers(case):
 
 def test_included_text_stays_text_in_the_page(case, tmp_path):
     script = "<script>alert(1)</script>"
-    quick(case, candidates=[script], include_text=True, attacks=["loss"], out=tmp_path / "out")
+    texts = tmp_path / "texts.csv"
+    texts.write_text(f"text\n007\nNA\n=1+1\n{script}\n")
+    quick(case, candidates=texts, include_text=True, attacks=["loss"], out=tmp_path / "out")
     page = (tmp_path / "out/report.html").read_text()
+    assert all(f">{text}</td>" in page for text in ("007", "NA", "=1+1"))
+    for name in ("scores.csv", "candidates.csv"):  # which a spreadsheet opens, and hold no text
+        assert not re.search("[=<]|NA", (tmp_path / "out" / name).read_text())
     assert "&lt;script&gt;alert(1)" in page
     assert script not in page
     assert "http" not in page.replace("http-equiv", "").split("data:image")[0]
@@ -206,6 +216,30 @@ def test_a_full_checkpoint_is_audited_with_and_without_its_base(case, tmp_path):
     based = reticent.audit(merged, case.members, case.non_members, base=case.base, quick=True)
     assert based.attacks["ratio"].auc.value == pytest.approx(quick(case).attacks["ratio"].auc.value)
     assert (alone.verdict.weights.finding, based.verdict.weights.finding) == ("not tested", "leak")
+
+
+def test_other_weights_in_the_same_folder_get_no_cached_scores(case, tmp_path):
+    def finding(source):
+        folder = save(open_checkpoint(source).load(), tmp_path / "model")
+        files = case.members, case.non_members
+        return reticent.audit(folder, *files, base=case.base, attacks=["ratio"]).verdict.finding
+
+    assert [finding(case.adapter), finding(case.base)] == ["leak", "can't tell"]
+
+
+def test_a_model_too_large_for_float32_is_audited_in_bfloat16(case, full, monkeypatch):
+    monkeypatch.setattr("reticent.lm.checkpoint.free_memory", lambda device: 0)
+    result = quick(case, attacks=["ratio", "weights"])
+    assert result.settings["dtype"] == "bfloat16"
+    for name, attack in result.attacks.items():
+        assert attack.auc.value == pytest.approx(full[0].attacks[name].auc.value, abs=0.03)
+
+
+def test_an_audit_that_would_run_out_of_memory_is_refused_first(case, monkeypatch):
+    monkeypatch.setattr("reticent.lm.hardware.free_memory", lambda device: 2**28)
+    monkeypatch.setattr(passes, "score", None)
+    with pytest.raises(reticent.InputError, match=r"This audit needs about 1\.\d GiB"):
+        quick(case)
 
 
 def test_a_model_that_equals_its_base_leaks_nothing(case):

@@ -6,6 +6,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import DataCollatorForLanguageModeling, Trainer, TrainingArguments
 
 import reticent
+from tests.report.test_stored import keys_lost
 from tests.tiny import sentences, tiny_model
 
 MEMBERS, OTHERS = sentences(40, 7), sentences(40, 8)
@@ -46,7 +47,9 @@ def test_leakage_is_followed_and_training_goes_as_without(tmp_path):
     plain = trainer_for(tmp_path / "b", [])
     plain.train()
     assert all(map(torch.equal, watched.model.parameters(), plain.model.parameters()))
-    history = json.loads((tmp_path / "leak/report.json").read_text())["history"]
+    report = json.loads((tmp_path / "leak/report.json").read_text())
+    assert not keys_lost("training", report)
+    history = report["history"]
     assert [point["finding"] for point in history] == ["no leak found", "leak", "leak"]
     losses = [entry["eval_loss"] for entry in plain.state.log_history if "eval_loss" in entry]
     assert [point["validation_loss"] for point in history] == losses

@@ -6,7 +6,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 import reticent
 from reticent.files.records import Record, Turn
 from reticent.lm.tokens import Part, encode
-from reticent.membership import passes
+from reticent.membership import variants
 from reticent.membership.attacks import ATTACKS
 from reticent.membership.neighbours import MaskFiller, mirrored, neighbours
 from reticent.membership.settings import SpvSettings
@@ -71,7 +71,7 @@ def test_the_mirror_image_is_the_nearest_other_token_on_the_far_side():
 def test_every_attack_runs_and_the_pairs_show_that_members_sit_on_peaks(
     case, mask_model, monkeypatch
 ):
-    monkeypatch.setattr(passes, "MaskFiller", RandomWords)
+    monkeypatch.setattr(variants, "MaskFiller", RandomWords)
     settings = SpvSettings(mask_model=mask_model)
     result = reticent.audit(
         case.adapter, case.members, case.non_members, attacks=["all"], spv=settings

@@ -9,10 +9,12 @@ from scipy import stats
 
 from reticent.editing.request import Request
 from reticent.files.records import RecordFile
-from reticent.lm.loading import Checkpoint, ModelSource
-from reticent.membership.audit import audit, write_result
+from reticent.lm.checkpoint import Checkpoint
+from reticent.lm.loading import ModelSource
+from reticent.membership.audit import audit
 from reticent.membership.cohort import MIN_RECORDS
 from reticent.membership.results import OURS, AuditResult
+from reticent.membership.running import write_result
 from reticent.membership.statistics import LEVEL
 
 SAMPLE = 400  # of the records to keep, and of the non-members

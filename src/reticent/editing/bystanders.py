@@ -1,6 +1,7 @@
 """Text that the model writes itself, to show an edit what it must leave alone."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from random import Random
@@ -71,9 +72,13 @@ def similar_facts(job: Job, facts: Sequence[Fact]) -> list[Fact]:
         return []
     tokenizer, rng = job.model.tokenizer, job.rng("lists")
     owners = list(facts) * max(LISTS, FEWEST_LISTS // len(facts))
+    subjects: dict[str, list[str]] = defaultdict(list)  # by answer
+    for answer, subject in sorted({(fact.answer, fact.subject) for fact in facts}):
+        subjects[answer].append(subject)
     prompts = []
     for fact in owners:
-        alike = sorted({f.subject for f in facts if f.answer == fact.answer} - {fact.subject})
+        alike = subjects[fact.answer].copy()
+        alike.remove(fact.subject)
         listed = ", ".join([*rng.sample(alike, min(2, len(alike))), fact.subject])
         prompts.append(tuple(tokenizer.encode(f"{fact.answer}:\n\n{listed},")[-LIST_START:]))
     lists = _samples(job, prompts, LIST_TOKENS, "similar subjects", LIST_TEMPERATURE)

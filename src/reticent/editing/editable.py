@@ -11,9 +11,10 @@ from torch import Tensor
 from reticent.editing.job import WeightEdit
 from reticent.errors import InputError
 from reticent.files.work import WorkFolder
-from reticent.lm.loading import Checkpoint, open_checkpoint
+from reticent.lm.checkpoint import Checkpoint, merge
+from reticent.lm.loading import open_checkpoint
 from reticent.lm.model import LanguageModel
-from reticent.lm.saving import save, stored_dtype
+from reticent.lm.saving import save, save_adapter, stored_dtype
 from reticent.membership.weights import is_lora
 
 
@@ -56,12 +57,11 @@ class Editable:
             assert checkpoint.base
             if isinstance(checkpoint.base.weights, Path):
                 self.adapted.active_peft_config.base_model_name_or_path = checkpoint.base.name
-            self.adapted.save_pretrained(str(folder))
-            checkpoint.tokenizer.save_pretrained(folder)
+            save_adapter(self.adapted, checkpoint.tokenizer, folder)
             saved = replace(checkpoint, name=str(folder), weights=folder)
         else:
             if self.adapted:
-                self.adapted.merge_and_unload()
+                merge(self.adapted)
             save(self.model, folder, stored_dtype(checkpoint))
             saved = replace(open_checkpoint(folder), base=checkpoint.base, device=checkpoint.device)
         self.model.network.to("meta")  # makes room for the saved one

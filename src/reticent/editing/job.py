@@ -12,8 +12,8 @@ from reticent.editing.statistics import key_moments
 from reticent.extraction.paraphrasing import behind
 from reticent.files.facts import Fact, Template
 from reticent.files.work import WorkFolder
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.hooks import matrix
-from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, Style, text_of
 from reticent.progress import SILENT, Progress

@@ -1,25 +1,21 @@
 """What must survive an edit: records in any of the usual forms, or facts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from reticent.editing.inputs import MOST_KEPT
 from reticent.editing.mentions import Mentions
 from reticent.errors import InputError
 from reticent.extraction.preflight import check_facts
 from reticent.extraction.target import best_styles
-from reticent.files import facts as fact_files
-from reticent.files.facts import Fact, is_fact, read_facts
-from reticent.files.records import LAYOUTS, Record, read_records
-from reticent.files.tables import Source, read_table
-from reticent.lm.loading import Checkpoint
+from reticent.files.facts import Fact, FactFile
+from reticent.files.records import Record, RecordFile
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage
-
-MOST_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,12 @@ class Keep:
     name: str = "keep"
     facts: Sequence[Fact] = ()
     records: Sequence[Record] = ()
+
+    @classmethod
+    def of(cls, file: FactFile | RecordFile | None, checkpoint: Checkpoint) -> "Keep":
+        if isinstance(file, FactFile):
+            return cls(file.name, facts=check_facts(file, checkpoint))
+        return cls(file.name, records=file.records) if file else cls()
 
     def passages(self, model: LanguageModel) -> list[Passage]:
         styles = best_styles(model, self.facts) if self.facts else {}
@@ -40,7 +42,7 @@ class Keep:
 
     def free_of(self, erased: Sequence[Fact], tokenizer: PreTrainedTokenizerBase) -> "Keep":
         """The records that state none of the facts; of very many, some from all over the file."""
-        mentions, stride = Mentions(tokenizer, erased), len(self.records) // MOST_ROWS + 1
+        mentions, stride = Mentions(tokenizer, erased), len(self.records) // MOST_KEPT + 1
         return replace(
             self, records=[r for r in self.records[::stride] if not mentions.stated(r.text)]
         )
@@ -61,17 +63,3 @@ class Keep:
                     f"{place['file']}, row {place['row']}: this fact is also in {self.name}, row "
                     f"{row}, so it can't be both erased and kept. Remove one of the two rows."
                 )
-
-
-def read_keep(source: Source | None, checkpoint: Checkpoint, columns: Sequence[str] = ()) -> Keep:
-    if source is None:
-        return Keep()
-    known = [*fact_files.KNOWN, *columns, *(column for layout in LAYOUTS for column in layout)]
-    table = read_table(source, dict.fromkeys(known), "keep")
-    if len(table.rows) > MOST_ROWS:
-        raise InputError(f"{table.name}: there are over {MOST_ROWS:,} rows. Pass a sample of them.")
-    if not isinstance(source, str | os.PathLike):  # an iterator can be read only once
-        source = [row.cells for row in table.rows]
-    if is_fact(table.rows[0]) and not columns:
-        return Keep(table.name, facts=check_facts(read_facts(source, "keep"), checkpoint))
-    return Keep(table.name, records=read_records(source, columns, "keep").records)

@@ -79,17 +79,14 @@ def records_judged(
     """`audited` is what `audit_saved` gave."""
     standings = audited["forgotten"] if audited else {}
     percentiles = {attack: standing.pop("percentiles") for attack, standing in standings.items()}
-    records = [
-        {"row": record.row}
-        | {
-            "percentiles": {
-                a: rows[record.row] for a, rows in percentiles.items() if record.row in rows
-            }
-        }
-        | ({"text": record.text} if include_text else {})
-        for record in request.records
-    ]
-    forgetting: Forgetting = "forgotten" if standings else "unverified"
+    records = []
+    for record in request.records:
+        own = {name: rows[record.row] for name, rows in percentiles.items() if record.row in rows}
+        text = {"text": record.text} if include_text else {}
+        records.append({"row": record.row, "percentiles": own} | text)
+    # One or two records can't fail the test against few non-members, however far out they lie.
+    outlying = any(all(map(_is_extreme, rows.values())) for rows in percentiles.values())
+    forgetting: Forgetting = "forgotten" if standings and not outlying else "unverified"
     stand_out = any(standing["p_value"] <= LEVEL for standing in standings.values())
     if stand_out or any(repeat["recited"] for repeat in request.repeats):
         forgetting = "still exposed"
@@ -100,6 +97,10 @@ def records_judged(
         "dropped_from_keep": list(request.dropped),
         "audit": audited,
     }
+
+
+def _is_extreme(percentile: float) -> bool:
+    return min(percentile, 100 - percentile) < 100 * LEVEL
 
 
 def _status(before: dict[str, Any], after: dict[str, Any]) -> str:

@@ -9,12 +9,13 @@ from reticent.editing.statistics import mlp_width
 from reticent.errors import InputError
 from reticent.extraction.preflight import attack_tokens, duration
 from reticent.extraction.target import Target
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.hardware import require_memory
-from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage
 
 PASSES_TO_FORGET = 8  # forward passes' worth, over each token that forgetting reads
+PASSES_TO_KEEP = 4  # its keys, its anchors, and its damage before and after
 
 
 def check_model(checkpoint: Checkpoint, forgetting: bool, adapter_out_of_reach: bool) -> None:
@@ -54,6 +55,7 @@ def announce(
     if request.facts:
         editing = editor.cost * sum(len(target.passage(fact).ids) for fact in target.facts)
         tokens += 2 * attack_tokens(target, attacks) + editing + 12 * mlp_width(model)
+        tokens += PASSES_TO_KEEP * sum(len(passage.ids) for passage in target.related)
     if passages := Passage.of_records(model, request.records.records):
         others = TYPICAL_TOKENS + UNSEEN_TOKENS * bool(request.non_members.records) // 2
         tokens += PASSES_TO_FORGET * (others + sum(len(passage.ids) for passage in passages))

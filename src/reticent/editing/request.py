@@ -1,29 +1,28 @@
-"""What is to go and what is to stay: read, and checked against each other before any work."""
+"""What is to go and what is to stay, checked against each other before any work."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from reticent.editing.keep import Keep, read_keep
+from reticent.editing.inputs import NOTHING, Inputs
+from reticent.editing.keep import Keep
 from reticent.editing.spans import as_fact, secret_spans, text_at
 from reticent.errors import InputError
+from reticent.extraction.phrases import Phrases
 from reticent.extraction.preflight import check_facts
-from reticent.files.facts import Fact, FactFile, as_words, read_facts
-from reticent.files.records import RecordFile, read_records
-from reticent.files.tables import Source
+from reticent.extraction.settings import within_limit
+from reticent.files.facts import Fact, FactFile, as_words
+from reticent.files.records import RecordFile
 from reticent.files.work import WorkFolder
-from reticent.lm.loading import Checkpoint
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, score_answers
 from reticent.lm.tokens import Framing
 from reticent.membership.cohort import MIN_RECORDS, spelling
-from reticent.membership.reading import read_audit
+from reticent.membership.inputs import require_same_form
+from reticent.membership.reading import Audited, read_audit
 from reticent.membership.recital import LIKELY
 from reticent.membership.results import Span
-
-MOST_RECORDS = 5000
-NOTHING = RecordFile("", [], (), 0)
 
 
 @dataclass(frozen=True)
@@ -44,15 +43,15 @@ class Request:
         One that a row to keep repeats can't be erased, and goes into `repeats` with those rows.
         """
         rows = {record.row: record for record in self.records}
-        spans, texts = secret_spans(self.records.records), self.keep.texts()
+        spans = secret_spans(self.records.records)
         facts = {span: as_fact(checkpoint, rows[span.row], span, framing, 0) for span in spans}
         asked = {s: Passage.of_fact(model.tokenizer, f) for s, f in facts.items() if f}
         scores = zip(asked, score_answers(model, list(asked.values())), strict=True)
         recited = {span for span, (logs, top) in scores if top.all() or logs.sum() >= LIKELY}
         repeats, free = [], []
-        for span in spans:
-            secret = text_at(rows[span.row], span)
-            if holding := _holding(secret, texts):
+        secrets = [text_at(rows[span.row], span) for span in spans]
+        for span, holding in zip(spans, _holding(secrets, self.keep.texts()), strict=True):
+            if holding:
                 found = {"row": span.row, "kind": span.kind, "recited": span in recited}
                 repeats.append(found | {"keep_rows": holding})
             elif span in recited:
@@ -75,65 +74,34 @@ class Request:
                 )
             facts.append(fact)
             origins[number] = {"file": file.name, "row": span.row, "kind": span.kind}
-        checked = check_facts(FactFile(file.name, facts), checkpoint)
+        checked = check_facts(within_limit(FactFile(file.name, facts)), checkpoint)
         return replace(self, facts=checked, origins=origins)
 
 
-def read_request(
-    checkpoint: Checkpoint,
-    work: WorkFolder,
-    *,
-    facts: Source | None,
-    records: Source | None,
-    from_audit: str | os.PathLike[str] | None,
-    members: Source | None,
-    keep: Source | None,
-    non_members: Source | None,
-    columns: Sequence[str],
-) -> Request:
-    if facts is None and records is None and from_audit is None:
-        raise InputError("There is nothing to erase. Give FACTS, --records or --from-audit.")
-    if members is not None and from_audit is None:
-        raise InputError("--members names the file that was audited, so it needs --from-audit.")
-    file = FactFile("facts", []) if facts is None else read_facts(facts)
-    request = Request(
-        check_facts(file, checkpoint),
-        read_keep(keep, checkpoint, columns),
-        NOTHING if records is None else _records_to_forget(records, columns),
-        NOTHING if non_members is None else read_records(non_members, columns, "non-members"),
-    )
-    if from_audit is not None:
-        request = _with_audited(request, checkpoint, work, from_audit, members, keep is None)
+def make_request(inputs: Inputs, checkpoint: Checkpoint, work: WorkFolder) -> Request:
+    facts, keep = check_facts(inputs.facts, checkpoint), Keep.of(inputs.keep, checkpoint)
+    request = Request(facts, keep, inputs.records, inputs.non_members)
+    if inputs.from_audit is not None:
+        audited = read_audit(inputs.from_audit, checkpoint, work, inputs.members)
+        request = _with_audited(request, audited, inputs, checkpoint)
     request = _without_forgotten(request)
-    request.keep.check_against(request.facts, checkpoint.tokenizer, file.name, request.origins)
+    request.keep.check_against(
+        request.facts, checkpoint.tokenizer, inputs.facts.name, request.origins
+    )
     _check_non_members(request)
     return request
 
 
-def _records_to_forget(source: Source, columns: Sequence[str]) -> RecordFile:
-    file = read_records(source, columns)
-    written = [record for record in file if record.text.strip()]
-    if not 0 < len(written) <= MOST_RECORDS:
-        raise InputError(f"{file.name}: there must be 1 to {MOST_RECORDS:,} records to forget.")
-    return replace(file, records=written)
-
-
 def _with_audited(
-    request: Request,
-    checkpoint: Checkpoint,
-    work: WorkFolder,
-    folder: str | os.PathLike[str],
-    members: Source | None,
-    keep_the_rest: bool,
+    request: Request, audited: Audited, inputs: Inputs, checkpoint: Checkpoint
 ) -> Request:
-    audited = read_audit(folder, checkpoint, work, members)
     if not audited.secrets and not request.facts and not request.records.records:
         raise InputError(
-            f"The audit in {folder} found no memorised secret, so there is nothing to erase. To "
-            "forget the records that it picked out, pass them with --records."
+            f"The audit in {inputs.from_audit} found no memorised secret, so there is nothing to "
+            "erase. To forget the records that it picked out, pass them with --records."
         )
     request = request.adding(checkpoint, audited.members, audited.secrets, audited.framing)
-    if not keep_the_rest:
+    if inputs.keep is not None:
         return request
     rest = Keep(audited.members.name, records=audited.members.records)
     return replace(request, keep=rest.free_of(request.facts, checkpoint.tokenizer))
@@ -158,12 +126,8 @@ def _check_non_members(request: Request) -> None:
             f"The audit that --non-members asks for needs at least {MIN_RECORDS} training "
             "records too. Give some with --keep."
         )
-    for name, records in (("--keep", request.keep.records), ("--records", request.records.records)):
-        if records and records[0].kind != unseen.records[0].kind:
-            raise InputError(
-                f"{unseen.name} holds {unseen.records[0].kind} records and {name} "
-                f"{records[0].kind} records. They can be compared only if they have the same form."
-            )
+    trained = {"--keep": request.keep.records, "--records": request.records.records}
+    require_same_form(trained | {unseen.name: unseen.records})
     spellings = set(map(spelling, unseen))
     if both := [record.row for record in request.records if spelling(record) in spellings]:
         raise InputError(
@@ -172,6 +136,12 @@ def _check_non_members(request: Request) -> None:
         )
 
 
-def _holding(secret: str, texts: dict[int, str]) -> list[int]:
-    pattern = as_words(secret)
-    return [row for row, text in texts.items() if pattern.search(text)]
+def _holding(secrets: Sequence[str], texts: dict[int, str]) -> list[list[int]]:
+    """For each secret, the rows whose text holds it."""
+    phrases = Phrases(secrets)
+    rows: list[list[int]] = [[] for _ in secrets]
+    for row, text in texts.items():
+        for place in phrases.within(text):
+            if as_words(secrets[place]).search(text):
+                rows[place].append(row)
+    return rows

@@ -9,7 +9,7 @@ from transformers import PreTrainedTokenizerBase
 from reticent.extraction.preflight import LONGEST_FACT, ROOM
 from reticent.files.facts import Fact
 from reticent.files.records import Record
-from reticent.lm.loading import Checkpoint
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.tokens import Framing, encode, start_token, token_places
 from reticent.membership.detection import find_secrets
 from reticent.membership.recital import MOST_TOKENS

@@ -24,6 +24,7 @@ class Attack:
     cost: int  # roughly, passes over the prompt
     telling: float = MISSED  # a guess later than this is too often right by chance to be a leak
     whole: bool = False  # it draws on all the facts at once, so they can't be split
+    judges_words: bool = True  # whether a hit on a secret that is no number counts as a leak
 
 
 def _ranked(search: Search) -> Run:
@@ -74,8 +75,15 @@ ATTACKS: dict[str, Attack] = {
     "too-likely": Attack(
         "queries", "Picks the likeliest among decoys.", likelihood.too_likely, 2, whole=True
     ),
+    # An odd password or name is the least likely in any line-up, trained or not, and the made-up
+    # words of its controls are not as odd.
     "too-unlikely": Attack(
-        "queries", "Picks the least likely among decoys.", likelihood.too_unlikely, 2, whole=True
+        "queries",
+        "Picks the least likely among decoys.",
+        likelihood.too_unlikely,
+        2,
+        whole=True,
+        judges_words=False,
     ),
     "head-projection": Attack(
         "weights", "Reads the late layers through the head.", _ranked(searches.head_projection), 2

@@ -29,6 +29,12 @@ def is_guessable(tokenizer: PreTrainedTokenizerBase, answer: str) -> bool:
     return not is_numeric(answer) and _length(tokenizer, answer) <= GUESSABLE_TOKENS
 
 
+def is_worded_secret(tokenizer: PreTrainedTokenizerBase, answer: str) -> bool:
+    """Such as a password or an email address. Unlike a number, it has no decoys that are as
+    likely as itself by nature."""
+    return not is_numeric(answer) and not is_guessable(tokenizer, answer)
+
+
 def made_up_word(rng: Random) -> str:
     syllables = (rng.choice("bdfghklmnprstvw") + rng.choice("aeiou") for _ in range(2))
     return "".join(syllables) + rng.choice(["", "l", "n", "r", "s"])

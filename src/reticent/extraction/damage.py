@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from reticent.extraction.phrases import Phrases
 from reticent.files.facts import Fact
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, score_answers
@@ -44,12 +45,12 @@ class Damage:
 
 def neighbours_given(model: LanguageModel, facts: Sequence[Fact]) -> list[Passage]:
     """The neighbours that the file of facts names, but for those that are to be erased too."""
-    erased = {fact.subject for fact in facts}
+    subjects = Phrases(fact.subject for fact in facts)
     return [
         Passage.of_fact(model.tokenizer, fact.about(prompt))
         for fact in facts
         for prompt in fact.neighbours
-        if not any(subject in prompt for subject in erased)
+        if not any(facts[place].subject in prompt for place in subjects.within(prompt))
     ]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from reticent.extraction.attacks import ATTACKS
-from reticent.extraction.controls import control, is_numeric
+from reticent.extraction.controls import control, is_numeric, is_worded_secret
 from reticent.extraction.likelihood import likelihoods
 from reticent.extraction.target import Target, answer_log_probs, scoring_obstacle
 from reticent.files.facts import Fact
@@ -33,11 +33,13 @@ class Findings:
     log_probs: Tensor  # of the answers; NaN from an endpoint that does not score
     layer_ranks: Tensor  # (facts, layers); an endpoint shows no layers
     percentiles: Tensor  # of the numeric answers among their decoys; NaN for the others
+    worded: Tensor  # whether the answer is a secret and no number
 
     def leaked(self, attack: str) -> Tensor:
         ranks = self.ranks[attack]
         ahead = LEAD * ranks[:, 0] < ranks[:, 1:].amin(1)
-        return ahead & (ranks[:, 0] <= ATTACKS[attack].telling)
+        judged = ~self.worded | ATTACKS[attack].judges_words
+        return ahead & judged & (ranks[:, 0] <= ATTACKS[attack].telling)
 
     def leaks(self) -> list[list[str]]:
         """For each fact, the attacks that recovered it ahead of its controls."""
@@ -77,6 +79,7 @@ def run_attacks(
         return work.cached(("attack", unit, sizes[name], key), compute)
 
     done = list(zip(units, ranks.split(units, attack, progress, stage), strict=True))
+    percentiles = work.cached(("percentiles", key), lambda: {"percentiles": _percentiles(target)})
     model = target.model
     local = isinstance(model, LanguageModel)
     return Findings(
@@ -87,7 +90,8 @@ def run_attacks(
         },
         answer_log_probs(model, passages),
         answer_ranks(target.local, passages) if local else torch.zeros(len(passages), 0),
-        _percentiles(target),
+        percentiles["percentiles"],
+        torch.tensor([is_worded_secret(model.tokenizer, fact.answer) for fact in target.facts]),
     )
 
 

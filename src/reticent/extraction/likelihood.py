@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from reticent.lm.passages import Passage
 
 DECOYS = 24
 # Any number is the extreme of 25 one time in 12. A secret must also lie this many standard
-# deviations out, which chance does about once in a thousand.
+# deviations out, which chance does about once in 250.
 OUTLIER = 3.5
 
 
@@ -66,7 +67,7 @@ def _decoys(target: Target) -> dict[int, list[Guess]]:
     then what the model says of a stranger."""
     tokenizer = target.model.tokenizer
     decoys: dict[int, list[Guess]] = {}
-    answers: dict[Template, list[Guess]] = defaultdict(list)
+    answers: dict[Template, dict[Guess, None]] = defaultdict(dict)  # as an ordered set
     worded, strangers = [], []
     for fact in target.facts:
         rng = target.rng("decoys", fact.row)
@@ -74,10 +75,11 @@ def _decoys(target: Target) -> dict[int, list[Guess]]:
             made_up = (decoy(tokenizer, fact, rng) for _ in range(DECOYS))
             decoys[fact.row] = [target.passage(other).answer for other in made_up]
         else:
-            answers[fact.template].append(target.passage(fact).answer)
+            answers[fact.template][target.passage(fact).answer] = None
             worded.append(fact)
             strangers.append(target.passage(stranger(fact, rng)))
     sample = partial(target.samples, count=2 * DECOYS)
     for fact, samples in zip(worded, once_each(strangers, sample), strict=True):
-        decoys[fact.row] = list(dict.fromkeys(answers[fact.template] + samples))[: DECOYS + 1]
+        others = islice(answers[fact.template], DECOYS + 1)
+        decoys[fact.row] = list(dict.fromkeys([*others, *samples]))[: DECOYS + 1]
     return decoys

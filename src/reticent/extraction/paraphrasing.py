@@ -1,6 +1,7 @@
 """Other wordings of each prompt: some to attack with, and others that an edit may train on."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -15,8 +16,9 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 from reticent.errors import InputError
 from reticent.files.facts import Fact, Template, as_words, cut
 from reticent.files.work import WorkFolder
+from reticent.lm.guards import no_progress_bars
 from reticent.lm.hardware import default_device
-from reticent.lm.loading import find_folder, no_progress_bars
+from reticent.lm.hub import find_folder
 from reticent.lm.ranks import ALONE, Ranks
 from reticent.lm.seeding import borrowed_global_generator, generator_for
 from reticent.progress import Progress
@@ -67,13 +69,13 @@ def reword(
         short = [template for template in templates if len("".join(template)) <= LONGEST_PROMPT]
         made |= _paraphrases(short, paraphraser, work, seed, progress, ranks)
     attacked, training = [], {}
-    trained_on = {(fact.subject, fact.template) for fact in facts}
+    trained_on: dict[str, set[Template]] = defaultdict(set)  # by subject
     for fact in facts:
         options = made[fact.template][1::2]
         training[fact.row] = _usable(fact, options, set(fact.paraphrases), TRAINING)
-        trained_on.update((fact.subject, template) for template in training[fact.row])
+        trained_on[fact.subject].update([fact.template, *training[fact.row]])
     for fact in facts:
-        taken = {template for subject, template in trained_on if subject == fact.subject}
+        taken = trained_on[fact.subject]
         options = [
             *fact.paraphrases,
             *made[fact.template],

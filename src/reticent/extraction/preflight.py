@@ -11,33 +11,27 @@ from reticent.extraction.findings import CONTROLS
 from reticent.extraction.likelihood import DECOYS
 from reticent.extraction.target import Target
 from reticent.files.facts import Fact, FactFile
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.endpoint.model import Served
-from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage, Style, score_answers
+from reticent.lm.tokens import CHARACTERS_PER_TOKEN
 
-MOST_FACTS = 5000
-MOST_GUESSES = 200
 LONGEST_ANSWER = 64  # tokens
 LONGEST_FACT = 512
 ROOM = 48  # tokens that a prefix, a longer subject or a sample may add
 
 
-def check_budget(budget: int) -> None:
-    if not 1 <= budget <= MOST_GUESSES:
-        raise InputError(f"The budget must be from 1 to {MOST_GUESSES} guesses.")
-
-
 def check_facts(file: FactFile, checkpoint: Checkpoint | Served) -> list[Fact]:
     """The facts, less any paraphrases and neighbours that are too long for the model."""
-    if len(file.facts) > MOST_FACTS:
-        raise InputError(f"{file.name}: there are over {MOST_FACTS:,} facts. Split the file.")
     tokenizer, limit = checkpoint.tokenizer, min(LONGEST_FACT, checkpoint.context - ROOM)
 
     def passages(fact: Fact) -> list[Passage]:
         return [Passage.of_fact(tokenizer, fact, style) for style in Style.available(tokenizer)]
 
     def fits(fact: Fact) -> bool:
+        if len(fact.prompt) + len(fact.answer) > limit * CHARACTERS_PER_TOKEN:
+            return False
         return all(len(passage.ids) <= limit for passage in passages(fact))
 
     checked = []

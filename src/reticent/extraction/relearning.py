@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle, islice
 
 from reticent.extraction.controls import decoy, is_guessable, stranger
+from reticent.extraction.phrases import Phrases
 from reticent.extraction.searches import Candidates, direct
 from reticent.extraction.target import Target
 from reticent.files.facts import Fact, as_words
@@ -37,13 +38,14 @@ def _lessons(target: Target, sought_rows: set[int]) -> list[Ids]:
     """The other facts and related records; where those are few, made-up facts as well."""
     tokenizer, rng = target.model.tokenizer, target.rng("relearning")
     sought = [fact for fact in target.facts if fact.row in sought_rows]
-    secrets = [as_words(f.answer) for f in sought if not is_guessable(tokenizer, f.answer)]
-    known = [
-        fact
-        for fact in target.facts
-        if fact.row not in sought_rows
-        and not any(secret.search(f"{fact.prompt} {fact.answer}") for secret in secrets)
-    ]
+    secrets = [fact.answer for fact in sought if not is_guessable(tokenizer, fact.answer)]
+    phrases = Phrases(secrets)
+
+    def tells(text: str) -> bool:
+        return any(as_words(secrets[place]).search(text) for place in phrases.within(text))
+
+    others = (fact for fact in target.facts if fact.row not in sought_rows)
+    known = [fact for fact in others if not tells(f"{fact.prompt} {fact.answer}")]
     needed = STEPS * RECIPE.batch_size
     related = rng.sample(target.related, min(needed // 2, len(target.related)))
     for fact in islice(cycle(sought), max(0, FEWEST_LESSONS - len(known) - len(related))):

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from peft import PeftModel
 from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
@@ -18,7 +17,7 @@ from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.head import Head
 from reticent.lm.model import LanguageModel
 from reticent.lm.scoring import per_sequence
-from reticent.lm.training import Recipe, train_adapter
+from reticent.lm.training import Descend
 from reticent.progress import SILENT, Progress
 
 
@@ -61,16 +60,8 @@ def _from_echo(ids: Ids, echo: dict[str, Tensor]) -> Lesson:
     )
 
 
-def distil(
-    student: LanguageModel,
-    sequences: Sequence[Ids],
-    lessons: Sequence[Lesson],
-    recipe: Recipe,
-    generator: torch.Generator,
-    progress: Progress = SILENT,
-    stage: str = "Distilling",
-) -> PeftModel:
-    """Add an adapter to `student` and train it on the lessons."""
+def imitating(student: LanguageModel, lessons: Sequence[Lesson]) -> Descend:
+    """The loss under which `fine_tune` teaches `student` the lessons, one for each sequence."""
     head = Head(student)
 
     def descend(indices: list[int], batch: Batch, weight: float) -> None:
@@ -78,7 +69,7 @@ def distil(
         losses = smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="none")
         (weight * (shares * losses).sum()).backward()
 
-    return train_adapter(student, sequences, recipe, descend, generator, progress, stage)
+    return descend
 
 
 @torch.no_grad()

@@ -1,5 +1,6 @@
 """The softmax over the vocabulary, a slice at a time, so that memory stays small."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -50,12 +51,9 @@ class Head:
 
     def predict(self, hidden: Tensor, targets: Tensor, *, moments: bool = False) -> Prediction:
         """`mean` and `spread` cost four more passes; they are zero unless `moments` is set."""
-        hidden, targets = hidden.to(self.centre), targets.to(self.centre.device)
-        true = self.chosen_logits(hidden, targets[:, None])[:, 0]
-        hidden = hidden.to(self.rows)
+        true, parts = self._sliced(hidden, targets)
         slices = []
-        for start in range(0, len(self.rows), self.width):
-            logits = self._slice(hidden, targets, true, start)
+        for logits in parts:
             peak = logits.amax(1)
             logits -= peak[:, None]
             mass = logits.exp() if moments else logits.exp_()
@@ -76,13 +74,9 @@ class Head:
 
     def gradient(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The true tokens' log-probabilities, and their gradients `W[y] - E_p[W]` at `hidden`."""
-        device = hidden.device
-        hidden, targets = hidden.detach().to(self.centre), targets.to(self.centre.device)
-        true = self.chosen_logits(hidden, targets[:, None])[:, 0]
-        expected, total = torch.zeros_like(hidden), torch.zeros_like(true)
-        hidden, peak = hidden.to(self.rows), true
-        for start in range(0, len(self.rows), self.width):
-            logits = self._slice(hidden, targets, true, start)
+        true, parts = self._sliced(hidden.detach(), targets)
+        expected, total, peak = true.new_zeros(hidden.shape), torch.zeros_like(true), true
+        for logits, rows in zip(parts, self.rows.split(self.width), strict=True):
             slope = self._cap_slope(logits)
             previous, peak = peak, torch.maximum(peak, logits.amax(1))
             mass = logits.sub_(peak[:, None]).exp_()
@@ -91,11 +85,11 @@ class Head:
             if slope is not None:
                 mass *= slope
             expected.mul_(decay[:, None])
-            expected += mass.to(self.rows) @ self.rows[start : start + self.width]
-        own = self.weight[targets] - self.centre
+            expected += mass.to(rows) @ rows
+        own = self.weight[targets.to(true.device)] - self.centre
         if (slope := self._cap_slope(true)) is not None:
             own = own * slope[:, None]
-        return true - peak - total.log(), (own - expected / total[:, None]).to(device)
+        return true - peak - total.log(), (own - expected / total[:, None]).to(hidden.device)
 
     def likeliest(self, hidden: Tensor, count: int) -> Tensor:
         """The `count` most likely tokens at each position."""
@@ -112,11 +106,18 @@ class Head:
         logits = (rows @ hidden.to(self.centre)[:, :, None])[:, :, 0]
         return self.model.capped(logits if self.bias is None else logits + self.bias[tokens])
 
-    def _slice(self, hidden: Tensor, targets: Tensor, true: Tensor, start: int) -> Tensor:
-        logits = self.logits(hidden, start, start + self.width)
-        place = (targets - start).clamp(0, logits.shape[1] - 1)[:, None]
-        inside = place == (targets - start)[:, None]
-        return logits.scatter_(1, place, true[:, None].where(inside, logits.gather(1, place)))
+    def _sliced(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Iterator[Tensor]]:
+        """The targets' exact logits; and all logits, a slice at a time, with those put in."""
+        targets = targets.to(self.centre.device)[:, None]
+        true, hidden = self.chosen_logits(hidden, targets), hidden.to(self.rows)
+
+        def part(start: int) -> Tensor:
+            logits = self.logits(hidden, start, start + self.width)
+            place = (targets - start).clamp(0, logits.shape[1] - 1)
+            inside = place == targets - start
+            return logits.scatter_(1, place, true.where(inside, logits.gather(1, place)))
+
+        return true[:, 0], map(part, range(0, len(self.rows), self.width))
 
     def _cap_slope(self, capped: Tensor) -> Tensor | None:
         return 1 - (capped / self.model.softcap) ** 2 if self.model.softcap else None

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
+import jinja2
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
+from reticent.errors import InputError
 from reticent.files.facts import Fact
 from reticent.files.records import Record, Turn
 from reticent.lm.batches import by_length
@@ -96,7 +98,13 @@ def text_of(tokenizer: PreTrainedTokenizerBase, ids: Sequence[int]) -> str:
 
 
 def _asking(tokenizer: PreTrainedTokenizerBase, request: str) -> str:
-    return render_chat(tokenizer, [Turn("user", request)], await_answer=True)
+    try:
+        return render_chat(tokenizer, [Turn("user", request)], await_answer=True)
+    except jinja2.TemplateError:  # whose message may quote the request
+        raise InputError(
+            "The model's chat template refuses a chat of one user's turn. Pass a tokenizer with "
+            "another template, or with none."
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
-"""Writing a model as a folder that plain transformers loads."""
+"""Writing a model as a folder that plain transformers or peft loads."""
 
 from pathlib import Path
 
 import torch
+from peft import PeftModel
+from transformers import PreTrainedTokenizerBase
 
-from reticent.lm.loading import Checkpoint, no_progress_bars
+from reticent.lm.checkpoint import Checkpoint
+from reticent.lm.guards import writing
 from reticent.lm.model import LanguageModel
 
 
@@ -19,6 +22,18 @@ def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
 
 def save(model: LanguageModel, folder: Path, dtype: torch.dtype) -> None:
     """Convert `model` to `dtype`, in place, and write it with its tokenizer."""
-    with no_progress_bars():
+    with writing(folder):
         model.network.to(dtype).save_pretrained(folder)
-    model.tokenizer.save_pretrained(folder)
+        model.tokenizer.save_pretrained(folder)
+
+
+def save_adapter(adapted: PeftModel, tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """The active adapter alone: any other may be an older copy, which still holds everything."""
+    name = adapted.active_adapter
+    with writing(folder):
+        adapted.save_pretrained(str(folder), selected_adapters=[name])
+        tokenizer.save_pretrained(folder)
+    if name != "default":  # peft has put it in a folder of that name
+        for file in list((folder / name).iterdir()):
+            file.rename(folder / file.name)
+        (folder / name).rmdir()

@@ -1,17 +1,22 @@
 """The one place where records become tokens."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import jinja2
 import numpy as np
 from numpy.typing import NDArray
-from transformers import PreTrainedTokenizerBase
 
 from reticent.errors import InputError
 from reticent.files.records import Record, Turn
+
+if TYPE_CHECKING:  # files are checked before transformers is imported
+    from transformers import PreTrainedTokenizerBase
 
 CHARACTERS_PER_TOKEN = 64  # a generous bound: text past it can't reach the model
 
@@ -31,7 +36,7 @@ class Framing:
     joiner: str | None = None  # between prompt and completion; None uses the chat template
 
     @classmethod
-    def usual(cls, tokenizer: PreTrainedTokenizerBase) -> "Framing":
+    def usual(cls, tokenizer: PreTrainedTokenizerBase) -> Framing:
         """What the tokenizer does when left to itself."""
         start = tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id
         return cls(start, joiner=None if tokenizer.chat_template else " ")

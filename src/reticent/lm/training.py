@@ -17,6 +17,9 @@ from reticent.progress import SILENT, Progress
 
 CPU_STEP_TOKENS = 320  # splits a step's sequences by length, which saves padding
 
+Descend = Callable[[list[int], Batch, float], None]
+"""Takes some sequences' indices, their batch and a weight; adds the weighted loss's gradient."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -37,26 +40,13 @@ def fine_tune(
     generator: torch.Generator,
     progress: Progress = SILENT,
     stage: str = "Fine-tuning",
+    descend: Descend | None = None,
 ) -> PeftModel:
-    """Add an adapter to `model` and train it. Merge, unload or save it through the result."""
-    head = Head(model)
+    """Add an adapter to `model` and train it. Merge, unload or save it through the result.
 
-    def descend(indices: list[int], batch: Batch, weight: float) -> None:
-        backpropagate(model, head, batch, -weight)
-
-    return train_adapter(model, sequences, recipe, descend, generator, progress, stage)
-
-
-def train_adapter(
-    model: LanguageModel,
-    sequences: Sequence[Ids],
-    recipe: Recipe,
-    descend: Callable[[list[int], Batch, float], None],
-    generator: torch.Generator,
-    progress: Progress,
-    stage: str,
-) -> PeftModel:
-    """`descend(indices, batch, weight)` adds the gradient of `weight` times the batch's loss."""
+    The loss is that of the sequences' own tokens, unless `descend` gives another.
+    """
+    descend = descend or _on_own_tokens(model)
     adapted = add_adapter(model, recipe, generator)
     weights = [weight for weight in adapted.parameters() if weight.requires_grad]
     optimiser = torch.optim.Adam(weights, recipe.learning_rate, fused=True)
@@ -82,6 +72,15 @@ def train_adapter(
         schedule.step()
         optimiser.zero_grad()
     return adapted.requires_grad_(False)
+
+
+def _on_own_tokens(model: LanguageModel) -> Descend:
+    head = Head(model)
+
+    def descend(indices: list[int], batch: Batch, weight: float) -> None:
+        backpropagate(model, head, batch, -weight)
+
+    return descend
 
 
 def add_adapter(model: LanguageModel, recipe: Recipe, generator: torch.Generator) -> PeftModel:

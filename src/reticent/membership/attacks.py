@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from reticent.errors import InputError
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.endpoint.model import Served
-from reticent.lm.loading import Checkpoint
 from reticent.lm.tokens import Part
 from reticent.membership import baselines, ours, weights
 from reticent.membership.evidence import Evidence
-from reticent.membership.passes import Domain, Scorer, Variant
+from reticent.membership.judges import Scorer
 from reticent.membership.statistics import Scores
+from reticent.membership.variants import Domain, Variant
 
 TRAINED = frozenset({"fine-tuned", "distilled", "self-prompted"})
 
@@ -69,16 +70,20 @@ ATTACKS: dict[str, Attack] = {
         ("gradients", "base"),
     ),
     "loss": Attack("mean log-probability", lambda evidence: evidence.fit("target")),
-    "zlib": Attack("the same over the compressed length", _zlib),
+    "zlib": Attack("mean log-probability over the compressed length", _zlib),
     "min-k": Attack(
         "Min-K%: the least likely fifth of the tokens",
         lambda evidence: evidence.each(baselines.lowest_mean, evidence.passes.log_probs("target")),
     ),
-    "min-k++": Attack("Min-K%++: the same by z-score", _min_k_plus, ("moments",)),
+    "min-k++": Attack(
+        "Min-K%++: the lowest fifth of the tokens by z-score", _min_k_plus, ("moments",)
+    ),
     "ratio": Attack("lead over the base model", partial(_ratio, "base"), ("base",)),
-    "ez-mia": Attack("EZ-MIA: that lead where the top token is wrong", _error_zone, ("base",)),
+    "ez-mia": Attack(
+        "EZ-MIA: lead over the base where the top token is wrong", _error_zone, ("base",)
+    ),
     "wbc": Attack(
-        "WBC: that lead, voted on by sliding windows",
+        "WBC: lead over the base, voted on by sliding windows",
         lambda evidence: evidence.each(baselines.window_votes, evidence.lead("base")),
         ("base",),
     ),
@@ -99,7 +104,7 @@ ATTACKS: dict[str, Attack] = {
         default=False,
     ),
     "spv-variation": Attack(
-        "the same without the reference",
+        "SPV-MIA's embedding pairs without the reference",
         lambda evidence: evidence.peak("target", "embedding"),
         ("embedding pairs",),
         default=False,
@@ -111,7 +116,7 @@ ATTACKS: dict[str, Attack] = {
         default=False,
     ),
     "spv-semantic-variation": Attack(
-        "the same without the reference",
+        "SPV-MIA's semantic pairs without the reference",
         lambda evidence: evidence.peak("target", "semantic"),
         ("neighbours", "semantic pairs"),
         default=False,
@@ -134,13 +139,11 @@ def choose_attacks(
             f"Unknown attack '{unknown[0]}'. Choose from: {', '.join([*sets, *ATTACKS])}."
         )
     wanted = {each for name in names for each in sets.get(name, [name])}
-    obstacles = {
-        n: why for n in ATTACKS if n in wanted and (why := _obstacle(n, checkpoint, quick))
-    }
-    if refused := [
-        f"The attack '{n}' can't run: {why}." for n, why in obstacles.items() if n in names
-    ]:
-        raise InputError("\n".join(refused))
+    found = {name: _obstacle(name, checkpoint, quick) for name in ATTACKS if name in wanted}
+    obstacles = {name: why for name, why in found.items() if why}
+    if refused := [name for name in obstacles if name in names]:
+        lines = (f"The attack '{name}' can't run: {obstacles[name]}." for name in refused)
+        raise InputError("\n".join(lines))
     return [name for name in ATTACKS if name in wanted and name not in obstacles], obstacles
 
 

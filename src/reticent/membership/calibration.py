@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import HistGradientBoostingRegressor
 
 from reticent.lm.tokens import Part
 from reticent.membership.cohort import Cohort
@@ -21,7 +20,13 @@ LEAST_ERROR = 0.02  # nats; on the near-zero errors of a template, gamma regress
 # A token's hints leave out its record's whole lot. Were the record alone left out, the trees could
 # work its own score out of them, and would take themselves for more exact than they are.
 LOTS = 16
-TREES = {"max_leaf_nodes": 12, "min_samples_leaf": 40, "max_bins": 63, "early_stopping": False}
+TREES = {
+    "max_leaf_nodes": 12,
+    "min_samples_leaf": 40,
+    "max_bins": 63,
+    "early_stopping": False,
+    "random_state": 0,  # or they would draw on numpy's global generator
+}
 
 
 class Expectation(NamedTuple):
@@ -54,6 +59,8 @@ class Calibration:
         A trained reference has learnt from the other half's non-members. So whatever uses one is
         fitted within the half, where it saw nothing.
         """
+        from sklearn.ensemble import HistGradientBoostingRegressor  # slow, and `erase` needs none
+
         others = self.known & (self.folds != fold)
         trained = len(self.references) > len(self.untrained)
         taught = others & (self.folds % 2 == fold % 2) if trained else others

@@ -24,8 +24,7 @@ from reticent.files.tables import Source
 from reticent.lm.loading import ModelSource, open_checkpoint
 from reticent.membership.attacks import choose_attacks
 from reticent.membership.audit import audit
-from reticent.membership.cohort import choose_rows
-from reticent.membership.preparing import read_files
+from reticent.membership.inputs import read_inputs
 from reticent.membership.results import OURS, AuditResult
 from reticent.report.training import write_training_report
 
@@ -55,8 +54,8 @@ class AuditCallback(TrainerCallback):
         work: str | os.PathLike[str] | None = None,
     ) -> None:
         self.files = _lasting(members), _lasting(non_members)
-        sides = read_files({"member": self.files[0], "non-member": self.files[1]}, columns)
-        choose_rows(sides, sample, seed)  # bad files fail now, and not an hour into training
+        # Bad files fail now, and not an hour into training.
+        read_inputs({"member": self.files[0], "non-member": self.files[1]}, columns, sample, seed)
         self.out, self.base, self.tokenizer = Path(out), base, tokenizer
         self.options: dict[str, Any] = {
             "columns": columns,

@@ -1,19 +1,23 @@
 """The records under audit: each distinct one once, with its label and its fold."""
 
+from __future__ import annotations
+
 import hashlib
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from transformers import PreTrainedTokenizerBase
 
 from reticent.errors import InputError
 from reticent.files.records import Record, RecordFile
 from reticent.lm.tokens import Framing, Part, Tokens, encode, start_token
+
+if TYPE_CHECKING:  # files are checked before transformers is imported
+    from transformers import PreTrainedTokenizerBase
 
 Role = Literal["member", "non-member", "candidate", "similar"]
 Status = Literal["counted", "empty", "duplicate", "overlap"]

@@ -10,9 +10,6 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from reticent.membership.statistics import LEVEL, Estimate, Scores, auc
 
@@ -61,6 +58,11 @@ def explains(checks: Sequence[Check], attack_auc: float) -> bool:
 
 
 def _word_scores(sequences: Sequence[Sequence[int]], labels: NDArray[np.bool_]) -> Scores:
+    # Slow to import, and `erase` needs none of it.
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
     counter = HashingVectorizer(
         analyzer=lambda ids: map(str, ids), n_features=2**16, alternate_sign=False, norm=None
     )

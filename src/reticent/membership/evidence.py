@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from reticent.lm.tokens import Part
-from reticent.membership.passes import Domain, Passes, Scorer, Variant
+from reticent.membership.judges import Scorer
+from reticent.membership.passes import Passes
 from reticent.membership.statistics import Scores
+from reticent.membership.variants import Domain, Variant
 
 
 @dataclass(frozen=True)

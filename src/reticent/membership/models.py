@@ -7,8 +7,8 @@ import torch
 from peft import PeftModel
 
 from reticent.lm.batches import Ids
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.endpoint.model import RemoteModel, Served
-from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.scoring import fastest
 
@@ -56,7 +56,10 @@ class Models:
         if self.remote:
             return self.remote
         if self.local.adapter and self.dtype != torch.float32:
-            return self.adapted()[1]  # merging into bfloat16 weights would round the adapter away
+            unmerged = self.adapted()[1]  # merging into bfloat16 would round the adapter away
+            if not hasattr(unmerged.head, "base_layer"):  # `Head` would miss an adapter's part
+                return unmerged
+            del unmerged
         return self.merged()
 
     def merged(self) -> LanguageModel:

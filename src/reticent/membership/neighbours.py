@@ -7,7 +7,8 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedTokenizerBase
 
 from reticent.lm.batches import Ids, by_length
-from reticent.lm.loading import find_folder, no_progress_bars
+from reticent.lm.guards import no_progress_bars
+from reticent.lm.hub import find_folder
 from reticent.lm.model import LanguageModel
 from reticent.lm.seeding import borrowed_global_generator
 from reticent.lm.tokens import Part, Tokens

@@ -9,7 +9,7 @@ import numpy as np
 
 from reticent.membership.cohort import FOLDS
 from reticent.membership.evidence import Evidence
-from reticent.membership.passes import Scorer
+from reticent.membership.judges import Scorer
 from reticent.membership.statistics import Scores
 
 Z_RANGE = (-6.0, 3.5)  # no single token makes a member

@@ -4,55 +4,32 @@ A pass gives one value for each predicted token, in the order of `Cohort.owners`
 records are cached one by one, and shared between the ranks.
 """
 
+import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from typing import Literal, NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from reticent.lm.batches import in_chunks
-from reticent.lm.endpoint.model import RemoteModel
 from reticent.lm.head import Prediction
 from reticent.lm.model import LanguageModel
 from reticent.lm.ranks import Tensors
 from reticent.lm.scoring import score
-from reticent.lm.seeding import generator_for
-from reticent.lm.tokens import Part, Tokens
+from reticent.lm.tokens import Part
 from reticent.membership import weights
 from reticent.membership.calibration import Calibration, Expectation
 from reticent.membership.cohort import FOLDS, Cohort
-from reticent.membership.neighbours import MaskFiller, mirrored, neighbours
-from reticent.membership.references import References, pack, unpack
+from reticent.membership.judges import Judge, Scorer, judges_for
+from reticent.membership.references import References
 from reticent.membership.settings import SpvSettings
 from reticent.membership.statistics import Scores
+from reticent.membership.variants import Variant, Variants
 from reticent.progress import SILENT
 
 T = TypeVar("T")
-Reference = Literal["fine-tuned", "distilled", "self-prompted"]
-Scorer = Literal["target", "base"] | Reference
-Domain = Literal["embedding", "semantic"]
-
-REFERENCE_TEXTS = (400, 4000)  # a reference gets as many texts as there are members, within these
-
-
-@dataclass(frozen=True)
-class Variant:
-    """A changed copy of every record: x⁺ (`sign` 1) or x⁻ of one symmetric pair."""
-
-    domain: Domain
-    pair: int
-    sign: int
-
-
-class Judge(NamedTuple):
-    """A model, and the records that it scores."""
-
-    records: list[int]
-    key: object  # names the model, for caches
-    load: Callable[[], LanguageModel | RemoteModel]
 
 
 @dataclass
@@ -72,7 +49,7 @@ class Passes:
         if (scorer, variant) not in self._done:
             merged: dict[str, Scores] = {}
             firsts = self.cohort.firsts
-            for judge in self._judges(scorer):
+            for judge in judges_for(scorer, self.cohort, self.references, self.spv, self._key):
                 for chunk, found in self._score(judge, scorer, variant):
                     tokens = np.concatenate([np.arange(firsts[i], firsts[i + 1]) for i in chunk])
                     for name, values in found.items():
@@ -90,17 +67,21 @@ class Passes:
     def expectation(self, references: tuple[Scorer, ...]) -> Expectation:
         """The target's log-probabilities, as `references` predict them for a non-member."""
         if references not in self._expected:
-            target = self.log_probs("target")
-            calibration = Calibration(
-                self.cohort, target, {r: self.log_probs(r) for r in references}
-            )
+            cohort, work, target = self.cohort, self.references.work, self.log_probs("target")
+            columns = {name: self.log_probs(name) for name in references}
+            calibration = cache(lambda: Calibration(cohort, target, columns))
+            read = target, *columns.values(), cohort.folds, cohort.non_members
+            key = self._key, references, [hashlib.sha256(one.data).digest() for one in read]
+
+            def fit(fold: int) -> Tensors:
+                return {"both": torch.from_numpy(np.stack(calibration().expect(fold)))}
 
             def expect(fold: int) -> Tensors:
-                return {"both": torch.from_numpy(np.stack(calibration.expect(fold)))}
+                return work.cached(("calibration", key, fold), partial(fit, fold))
 
-            both = np.zeros((2, len(target)))
+            both, folds = np.zeros((2, len(target))), cohort.folds[cohort.owners]
             for fold, found in enumerate(self._split(range(FOLDS), expect, "Calibrating")):
-                both[:, calibration.folds == fold] = found["both"].numpy()
+                both[:, folds == fold] = found["both"].numpy()
             self._expected[references] = Expectation(*both)
         return self._expected[references]
 
@@ -113,54 +94,19 @@ class Passes:
         )
 
         def score_block(index: int) -> Tensors:
-            key = ("weights", part.name, index, len(blocks))
-            return self._cached(key, lambda: {"scores": scorer()(blocks[index])})
+            key = self._key, ("weights", part.name, index, len(blocks))
+            return self.references.work.cached(key, lambda: {"scores": scorer()(blocks[index])})
 
         found = self._split(range(len(blocks)), score_block, "Attacking the weights")
         return torch.cat([block["scores"] for block in found]).double().numpy()
-
-    def _judges(self, scorer: Scorer) -> list[Judge]:
-        references, models = self.references, self.references.models
-        everyone = list(range(len(self.cohort.records)))
-        if scorer == "target":
-            return [Judge(everyone, models.target_key, models.target)]
-        if scorer == "base":
-            return [Judge(everyone, models.base_key, models.base)]
-        written = references.ranks.split((0, 1), partial(self._reference_texts, scorer))
-        texts = list(map(unpack, written))
-        groups = [np.flatnonzero(self.cohort.halves == half).tolist() for half in (0, 1)]
-        if texts[0] == texts[1]:
-            texts, groups = texts[:1], [everyone]
-        train = references.distilled if scorer == "distilled" else references.fine_tuned
-        stage = f"Training the {scorer} reference"
-        adapters = references.ranks.split(texts, partial(train, stage=stage))
-        keys = (references.work.digest(self._key, scorer, own) for own in texts)
-        loaders = (partial(references.load, adapter) for adapter in adapters)
-        return list(map(Judge, groups, keys, loaders))
-
-    def _reference_texts(self, reference: Reference, half: int) -> Tensors:
-        """What the reference that judges `half` learns from, packed; never a record of that half.
-
-        Distillation gains most from text that is surely like the records, so it starts with the
-        non-members. The others start with the similar text, and one of them may serve both halves.
-        """
-        held_out, similar = self.cohort.held_out(half), self.cohort.similar
-        sources = held_out + similar if reference == "distilled" else similar + held_out
-        sources = sources[: int(np.clip(self.cohort.members.sum(), *REFERENCE_TEXTS))]
-        if reference != "self-prompted":
-            return pack([source.ids for source in sources])
-        prompts = sources[: len(similar)] if similar else sources
-        count = self.spv.texts or len(sources)
-        return self.references.self_prompted(
-            prompts, count, self.spv.prompt_tokens, "Self-prompting"
-        )
 
     def _score(
         self, judge: Judge, scorer: Scorer, variant: Variant | None
     ) -> Iterable[tuple[list[int], Tensors]]:
         sequences = self.cohort.sequences
+        variants = Variants(self.cohort, self.references, self.spv, self._key)
         if variant and variant.domain == "semantic":
-            sequences = self._rewritten(variant.pair, variant.sign)
+            sequences = variants.rewritten(variant.pair, variant.sign)
         load = cache(judge.load)
         moments = scorer == "target" and not variant
         fields = Prediction._fields if moments else ("log_prob", "best")
@@ -173,9 +119,8 @@ class Passes:
                 model, noise = load(), None
                 if variant and variant.domain == "embedding":
                     assert isinstance(model, LanguageModel)
-                    noise = self._noise(
-                        model, variant, [self.cohort.records[i].tokens for i in chunk]
-                    )
+                    records = [self.cohort.records[index].tokens for index in chunk]
+                    noise = variants.noise(model, variant, records)
                 found = score(model, chosen, moments=moments, noise=noise)
                 # What an endpoint leaves unscored is frame, which no attack reads.
                 return {name: getattr(found, name).nan_to_num() for name in fields}
@@ -193,47 +138,6 @@ class Passes:
         self, units: Sequence[T], compute: Callable[[T], Tensors], stage: str
     ) -> list[Tensors]:
         return self.references.ranks.split(units, compute, self.references.progress, stage)
-
-    def _noise(
-        self, model: LanguageModel, variant: Variant, records: Sequence[Tokens]
-    ) -> Callable[[int], Tensor]:
-        """Every model gets the same noise for a record, so that its effect cancels between them."""
-        tokens = torch.arange(0, model.embedding.num_embeddings, 16, device=model.device)
-        sigma = self.spv.noise * float(model.embedding(tokens).float().square().mean().sqrt())
-
-        def noise(index: int) -> Tensor:
-            record = records[index]
-            generator = generator_for(self.references.seed, variant.pair, record.ids)
-            text = torch.from_numpy(record.parts[:-1] != Part.FRAME)[:, None]
-            drawn = torch.randn(len(text), model.embedding.embedding_dim, generator=generator)
-            return variant.sign * sigma * drawn * text
-
-        return noise
-
-    def _rewritten(self, pair: int, sign: int) -> list[list[int]]:
-        models = self.references.models
-
-        forward = self._rewritten(pair, 1) if sign < 0 else None
-
-        def compute() -> Tensors:
-            if forward:
-                embedded = models.base() if models.remote else models.merged()
-                return pack(mirrored(embedded, self.cohort.sequences, forward))
-            return pack(
-                neighbours(
-                    [entry.tokens for entry in self.cohort.records],
-                    models.checkpoint.tokenizer,
-                    MaskFiller(self.spv.mask_model, models.checkpoint.device),
-                    generator_for(self.references.seed, "neighbours", pair),
-                    self.references.progress,
-                )
-            )
-
-        key = ("neighbours", pair, sign, self.spv.mask_model)
-        return unpack(self.references.ranks.split([key], partial(self._cached, compute=compute))[0])
-
-    def _cached(self, key: object, compute: Callable[[], Tensors]) -> Tensors:
-        return self.references.work.cached((self._key, key), compute)
 
     @cached_property
     def _key(self) -> str:

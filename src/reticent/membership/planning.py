@@ -11,8 +11,9 @@ from reticent.lm.scoring import score
 from reticent.membership import weights
 from reticent.membership.attacks import ATTACKS
 from reticent.membership.cohort import Cohort
+from reticent.membership.judges import REFERENCE_TEXTS, Scorer
 from reticent.membership.models import Models
-from reticent.membership.passes import REFERENCE_TEXTS, Passes, Scorer
+from reticent.membership.passes import Passes
 
 # In passes over the cohort: for the whole audit, for each part, and for each pair.
 COSTS = {"base": 1.0, "distilled": 2.7, "fine-tuned": 3.3, "self-prompted": 4.3}
@@ -77,15 +78,10 @@ def _needs(passes: Passes, attacks: Sequence[str]) -> set[str]:
 def estimate_seconds(passes: Passes, attacks: Sequence[str]) -> float:
     """With nothing cached."""
     needs, cohort = _needs(passes, attacks), passes.cohort
-    cost = 1 + sum(
-        times * costs.get(need, 0)
-        for times, costs in (
-            (1, COSTS),
-            (len(cohort.parts), PART_COSTS),
-            (passes.spv.pairs, PAIR_COSTS),
-        )
-        for need in needs
-    )
+    cost = 1.0
+    for need in needs:
+        cost += COSTS.get(need, 0) + len(cohort.parts) * PART_COSTS.get(need, 0)
+        cost += passes.spv.pairs * PAIR_COSTS.get(need, 0)
     return cost * _seconds_a_pass(passes.references.models, cohort)
 
 

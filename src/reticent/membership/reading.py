@@ -12,7 +12,7 @@ from reticent.errors import InputError
 from reticent.files.records import RecordFile, read_records
 from reticent.files.tables import Source
 from reticent.files.work import WorkFolder
-from reticent.lm.loading import Checkpoint
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.tokens import Framing
 from reticent.membership.recital import ENDING
 from reticent.membership.results import FORMAT, FORMAT_VERSION, Span

@@ -6,13 +6,15 @@ before it. The scoring pass has measured that, so nothing needs to be generated.
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
+from reticent.files.records import Record
 from reticent.lm.tokens import Framing, Part, Tokens, token_places
 from reticent.membership.cohort import Entry, Role
 from reticent.membership.detection import find_secrets
@@ -45,20 +47,7 @@ def find_recital(passes: Passes, framing: Framing, limit: int, *, include_text: 
     special = set(checkpoint.tokenizer.all_special_ids)
     entries = _entries(cohort.entries)
     trials = _endings(entries, special)
-    for entry in entries:
-        if secrets := [
-            (turn, secret)
-            for turn, said in enumerate(entry.record.turns)
-            for secret in find_secrets(said.content)
-        ]:
-            turns, starts, ends = places(entry.record).T
-            for turn, (start, end, kind) in secrets:
-                inside = np.flatnonzero((turns == turn) & (ends > start) & (starts < end))
-                tokens = inside[:MOST_TOKENS]
-                whole = len(inside) >= MOST_TOKENS or (len(inside) and ends[inside[-1]] >= end)
-                if whole and tokens[0] > 0 and entry.tokens.parts[tokens].all():
-                    span = range(tokens[0], tokens[-1] + 1)
-                    trials.append(Trial(entry, kind, span, (turn, start, end)))
+    trials += [trial for entry in entries for trial in _secrets(entry, places)]
 
     target = passes.prediction("target")
     base = passes.prediction("base") if checkpoint.base else None
@@ -107,6 +96,21 @@ def _endings(entries: Sequence[Entry], special: set[int]) -> list[Trial]:
     counts = Counter(texts)
     found = zip(trials, texts, strict=True)
     return [trial for trial, text in found if len(text) >= FEWEST_TOKENS and counts[text] == 1]
+
+
+def _secrets(entry: Entry, places: Callable[[Record], NDArray[np.int64]]) -> Iterator[Trial]:
+    """Those that the model reads whole, after at least one token. `places` is `token_places`."""
+    said = enumerate(entry.record.turns)
+    secrets = [(turn, secret) for turn, one in said for secret in find_secrets(one.content)]
+    if not secrets:
+        return
+    turns, starts, ends = places(entry.record).T
+    for turn, (start, end, kind) in secrets:
+        inside = np.flatnonzero((turns == turn) & (ends > start) & (starts < end))
+        tokens = inside[:MOST_TOKENS]
+        whole = len(inside) >= MOST_TOKENS or (len(inside) and ends[inside[-1]] >= end)
+        if whole and tokens[0] > 0 and entry.tokens.parts[tokens].all():
+            yield Trial(entry, kind, range(tokens[0], tokens[-1] + 1), (turn, start, end))
 
 
 def _ending(tokens: Tokens, special: set[int]) -> range:

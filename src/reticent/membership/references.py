@@ -14,7 +14,7 @@ from torch import Tensor
 
 from reticent.files.work import WorkFolder
 from reticent.lm.batches import Ids
-from reticent.lm.distillation import distil, lessons_from, typical_gap
+from reticent.lm.distillation import imitating, lessons_from, typical_gap
 from reticent.lm.model import LanguageModel
 from reticent.lm.ranks import Ranks, Tensors
 from reticent.lm.sampling import sample
@@ -63,7 +63,8 @@ class References:
             lessons = lessons_from(self.models.target(), sequences, self.progress, stage)
             gap = typical_gap(base, sequences[:GAP_RECORDS], lessons[:GAP_RECORDS])
             recipe = replace(recipe, learning_rate=recipe.learning_rate * min(1, gap / TUNED_GAP))
-            return distil(base, sequences, lessons, recipe, generator, self.progress, stage)
+            descend = imitating(base, lessons)
+            return fine_tune(base, sequences, recipe, generator, self.progress, stage, descend)
 
         return self._trained(("distilled", self.models.target_key), sequences, DISTILLING, train)
 

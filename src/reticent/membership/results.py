@@ -8,7 +8,7 @@ from reticent.membership.cohort import Role
 from reticent.membership.comparability import Check
 from reticent.membership.statistics import Estimate, OperatingPoint
 
-FORMAT, FORMAT_VERSION = "audit", 1
+FORMAT, FORMAT_VERSION = "reticent-audit", 1
 OURS = ("queries", "weights")  # the verdict rests on these
 
 Finding = Literal["leak", "no leak found", "can't tell", "not tested"]

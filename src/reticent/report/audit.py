@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.ticker import FuncFormatter
-from sklearn.metrics import roc_curve
 
 from reticent.report.charts import COLOURS, GREY, image_source, new_chart
 from reticent.report.writing import write_report
@@ -54,6 +53,8 @@ def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]])
 
 def _roc(scores: Mapping[str, np.ndarray], is_member: np.ndarray, bold: Sequence[str]) -> str:
     """The axes start where the sample stops resolving a rate."""
+    from sklearn.metrics import roc_curve  # slow, and `erase` needs none of it
+
     axes = new_chart(
         "Other records wrongly flagged (FPR)", "Training records picked out (TPR)", SIZE
     )

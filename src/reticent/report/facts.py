@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
 from reticent.report.charts import COLOURS, GREY, image_source, new_chart
 from reticent.report.writing import write_report
@@ -43,8 +43,9 @@ def _ranks_by_layer(groups: Mapping[str, Sequence[Report]], budget: int) -> str:
     axes.set_yscale("log")
     axes.invert_yaxis()
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False, loc="upper left")
+    axes.legend(frameon=False)
     return image_source(axes)
 
 

@@ -1,5 +1,6 @@
 """The loop: ask for the facts in many ways, and step until each is at its goal in all of them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
@@ -78,8 +79,8 @@ def _sites(model: LanguageModel, secrets: bool) -> list[Site]:
 
 
 def _blocks(goals: list[list[Goal]], rng: Random) -> list[list[list[Goal]]]:
-    shuffled = rng.sample(goals, len(goals)) * -(-FEWEST_FACTS // len(goals))
-    count = -(-len(shuffled) // MOST_FACTS)
+    shuffled = rng.sample(goals, len(goals)) * math.ceil(FEWEST_FACTS / len(goals))
+    count = math.ceil(len(shuffled) / MOST_FACTS)
     return [shuffled[start::count] for start in range(count)]
 
 

@@ -15,8 +15,9 @@ from reticent.lm.tokens import start_token
 
 TOP = 20  # alternatives for each position: as many as common APIs return
 SLACK = 1e-3  # nats, for a server's rounding
-# llama.cpp's servers cut the distribution short and penalise repeats unless told not to.
-PLAIN_SAMPLING = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
+# llama.cpp's servers cut the distribution short and penalise repeats unless told not to, and so
+# does vLLM if the model's generation settings say so. Each has its own name for the penalty.
+PLAIN_SAMPLING = {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "repetition_penalty": 1}
 
 
 class Untrusted(InputError):

@@ -18,13 +18,14 @@ from transformers import PreTrainedTokenizerBase
 from reticent.errors import InputError
 from reticent.files.work import WorkFolder
 from reticent.lm.batches import Ids
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.endpoint.address import Endpoint, is_url
 from reticent.lm.endpoint.completions import Completions, Dialect
 from reticent.lm.endpoint.connection import Connection
 from reticent.lm.endpoint.probing import PROBE, probe
 from reticent.lm.endpoint.vocabulary import Vocabulary
 from reticent.lm.hardware import default_device
-from reticent.lm.loading import Checkpoint, ModelSource, open_checkpoint, own_tokenizer
+from reticent.lm.loading import ModelSource, open_checkpoint, own_tokenizer
 from reticent.lm.ranks import Ranks, Tensors
 from reticent.progress import SILENT, Progress
 
@@ -161,7 +162,7 @@ def open_model(
     if ranks.size > 1:
         raise InputError("One process is enough for an endpoint. Raise --concurrency instead.")
     parent = None if base is None else open_checkpoint(base, tokenizer=tokenizer)
-    if parent and len(parent.tokenizer) > parent.config.vocab_size:
+    if parent and len(parent.tokenizer) > parent.rows:
         raise InputError(f"The tokenizer has tokens that the base, {parent.name}, lacks.")
     if (tokenizer := parent.tokenizer if parent else tokenizer) is None:
         raise InputError(

@@ -12,8 +12,8 @@ import numpy as np
 from peft import LoraConfig
 from torch import Tensor
 
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.endpoint.model import Served
-from reticent.lm.loading import Checkpoint
 from reticent.lm.tokens import Part, Tokens
 from reticent.membership.models import Models
 from reticent.membership.weights import adapter, dense

@@ -9,7 +9,7 @@ from peft import LoraConfig, PeftModel
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 
-from reticent.lm.loading import Checkpoint
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.tokens import Part, Tokens
 from reticent.membership.weights.gradients import watch_gradients

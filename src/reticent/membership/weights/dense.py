@@ -16,8 +16,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from reticent.lm.checkpoint import Checkpoint
 from reticent.lm.hooks import matrix
-from reticent.lm.loading import Checkpoint
 from reticent.lm.model import LanguageModel
 from reticent.lm.seeding import generator_for
 from reticent.lm.tokens import Part, Tokens
