@@ -84,7 +84,7 @@ def records_judged(
         own = {name: rows[record.row] for name, rows in percentiles.items() if record.row in rows}
         text = {"text": record.text} if include_text else {}
         records.append({"row": record.row, "percentiles": own} | text)
-    # One or two records can't fail the test against few non-members, however far out they lie.
+    # One or two records can hardly fail the test, however far out they lie.
     outlying = any(all(map(_is_extreme, rows.values())) for rows in percentiles.values())
     forgetting: Forgetting = "forgotten" if standings and not outlying else "unverified"
     stand_out = any(standing["p_value"] <= LEVEL for standing in standings.values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reticent.editing.forgetting.records import TYPICAL_TOKENS, UNSEEN_TOKENS
+from reticent.editing.forgetting.records import KEPT_TOKENS, TYPICAL_TOKENS, UNSEEN_TOKENS
 from reticent.editing.methods import Method
 from reticent.editing.request import Request
 from reticent.editing.statistics import mlp_width
@@ -57,7 +57,9 @@ def announce(
         tokens += 2 * attack_tokens(target, attacks) + editing + 12 * mlp_width(model)
         tokens += PASSES_TO_KEEP * sum(len(passage.ids) for passage in target.related)
     if passages := Passage.of_records(model, request.records.records):
-        others = TYPICAL_TOKENS + UNSEEN_TOKENS * bool(request.non_members.records) // 2
+        others = (
+            TYPICAL_TOKENS + (KEPT_TOKENS + UNSEEN_TOKENS) * bool(request.non_members.records) // 2
+        )
         tokens += PASSES_TO_FORGET * (others + sum(len(passage.ids) for passage in passages))
     audit = ", and then comes an audit" if request.non_members.records else ""
     return f"Erasing and verifying will take {duration(model, tokens)}{audit}."

@@ -68,7 +68,7 @@ class Passes:
         """The target's log-probabilities, as `references` predict them for a non-member."""
         if references not in self._expected:
             cohort, work, target = self.cohort, self.references.work, self.log_probs("target")
-            columns = {name: self.log_probs(name) for name in references}
+            columns: dict[str, Scores] = {name: self.log_probs(name) for name in references}
             calibration = cache(lambda: Calibration(cohort, target, columns))
             read = target, *columns.values(), cohort.folds, cohort.non_members
             key = self._key, references, [hashlib.sha256(one.data).digest() for one in read]
