@@ -19,18 +19,17 @@ from benchmarks.erase.common import show
 from reticent.editing.auditing import audit_saved
 from reticent.editing.editable import Editable
 from reticent.editing.forgetting.records import Deletion, forget
-from reticent.editing.forgetting.steps import fine_tuned
 from reticent.editing.keep import Keep
 from reticent.editing.request import Request
 from reticent.files.records import read_records
 from reticent.lm.loading import open_checkpoint
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M"
+SMALL = {"model": cases.PYTHIA, "trained": 300, "audited": 300, "block": 24}
 CASES = {
     "audit-case": cases.Case("agnews", 3, 1e-3, 8),  # the adapter is given; this recipe retrains
-    "tofu": cases.Case("tofu", 3, 5e-4, 8, model=SMOLLM),
-    "tuning-xsum": cases.Case("xsum", 3, 1e-3, 8, trained=300, audited=300),
-    "tuning-wikitext": cases.Case("wikitext", 2, 5e-4, 8, model=SMOLLM, trained=300, audited=300),
+    "tofu": cases.Case("tofu", 3, 5e-4, 8, model=cases.SMOLLM_BASE),
+    "small-lora": cases.Case("xsum", 3, 4e-4, 8, **SMALL),
+    "small-full": cases.Case("agnews", 2, 3e-5, None, **SMALL),
 }
 NPO_BETA, NPO_RATE, NPO_EPOCHS = 0.1, 1e-4, 5
 
@@ -54,7 +53,9 @@ def npo(network, forgotten, kept):
     """Negative preference optimisation, with the usual loss on as many records to keep."""
     with torch.no_grad():
         before = torch.cat([losses(network, [one])[0] for one in forgotten])
-    weights = [w.requires_grad_() for name, w in network.named_parameters() if "lora_" in name]
+    named = dict(network.named_parameters())
+    weights = [w for name, w in named.items() if "lora_" in name] or list(named.values())
+    weights = [weight.requires_grad_() for weight in weights]
     optimiser, generator = torch.optim.AdamW(weights, NPO_RATE), torch.Generator().manual_seed(0)
     for _ in range(NPO_EPOCHS):
         for step in torch.randperm(len(forgotten), generator=generator).split(8):
@@ -75,7 +76,9 @@ class Trial:
         self.case = cases.CASES[f"forgetting-{name}"] = CASES[name]
         self.results, given = scratch / f"forgotten-{name}", name == "audit-case"
         folder = data / name if given else cases.build(f"forgetting-{name}", data, scratch)
-        self.checkpoint = open_checkpoint(folder / ("adapter" if given else "model"))
+        self.checkpoint = open_checkpoint(
+            folder / ("adapter" if given else "model"), self.case.model
+        )
         paths = [folder / f"{file}.jsonl" for file in cases.FILES]
         members, unseen, self.similar = map(read_records, paths)
         cut, tokenizer = len(members.records) // 10, self.checkpoint.tokenizer
@@ -87,15 +90,20 @@ class Trial:
         self.forgotten, self.kept = trained[:cut], trained[cut:]
 
     def unedited(self):
-        return self.checkpoint.load_unmerged()
+        return self.checkpoint.load_unmerged() if self.case.rank else self.checkpoint.load().network
 
     def ours(self, calibrated=True):
-        editable, request = Editable.adapter(self.checkpoint), self.request
+        checkpoint, request = self.checkpoint, self.request
+        editable = (
+            Editable.adapter(checkpoint)
+            if self.case.rank
+            else Editable(checkpoint, checkpoint.load())
+        )
         unseen = replace(self.similar, records=self.similar.records * calibrated)
         base = self.checkpoint.base.load()
         deletion = Deletion.of(replace(request, non_members=unseen), editable.model, base, 0)
-        forget(editable.model, fine_tuned(editable.model, None), deletion)
-        return editable.adapted
+        forget(editable, deletion)
+        return editable.adapted or editable.model.network
 
     def ours_without_non_members(self):
         return self.ours(calibrated=False)

@@ -1,13 +1,16 @@
 import json
 
 import pytest
+import torch
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
+from torch.nn.functional import cross_entropy
 from typer.testing import CliRunner
 
 import reticent
 from reticent.cli.main import app
 from reticent.errors import InputError
+from reticent.lm.batches import Batch
 from reticent.lm.loading import Checkpoint, open_checkpoint
 from reticent.lm.scoring import mean_log_probs
 from tests.leaky import write_jsonl
@@ -73,7 +76,7 @@ def test_a_second_request_leaves_the_first_forgotten(case, first, tmp_path):
 
 
 def test_records_that_were_not_taken_back_are_found_out(case, tmp_path, monkeypatch):
-    monkeypatch.setattr("reticent.editing.forgetting.steps._steps", lambda *_: {})
+    monkeypatch.setattr("reticent.editing.forgetting.exposure.Exposure.shows", lambda _: False)
     options = {"non_members": case.non_members, "quick": True, "work": tmp_path / "work"}
     result = reticent.erase(
         case.adapter, records=case.members[:20], as_adapter=True, out=tmp_path / "out", **options
@@ -88,6 +91,25 @@ def test_a_full_model_forgets_without_non_members_but_is_unverified(case, tmp_pa
     result = reticent.erase(merged, records=texts, base=case.base, out=tmp_path / "out")
     assert result.forgetting == "unverified"
     assert abs(lead(case, tmp_path / "out/model", texts)) < 0.6 * lead(case, merged, texts)
+    before, after = (
+        open_checkpoint(f).load().head.weight for f in (merged, tmp_path / "out/model")
+    )
+    assert after.equal(before)  # untrained, so that any change would show the records' tokens
+
+
+def test_a_full_fine_tune_is_also_taken_back_in_its_output_layer(case, tmp_path):
+    model = open_checkpoint(case.base).load()
+    optimiser = torch.optim.Adam(model.network.requires_grad_().parameters(), 2e-3)
+    for texts in [case.members[start : start + 10] for start in range(0, 100, 10)] * 4:
+        batch = Batch.of(model.tokenizer(texts)["input_ids"], model.device)
+        cross_entropy(model.logits(model.states(batch)), batch.targets).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    trained, texts, out = save(model, tmp_path / "full"), case.members[:10], tmp_path / "out"
+    others = {"keep": case.members, "non_members": case.non_members, "base": case.base}
+    reticent.erase(trained, records=texts, quick=True, out=out, **others)
+    assert abs(lead(case, out / "model", texts)) < 0.4 * lead(case, trained, texts)
+    assert not open_checkpoint(out / "model").load().head.weight.equal(model.head.weight)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -60,3 +61,13 @@ def test_a_file_is_private_and_replaces_nothing(tmp_path):
         new_file(tmp_path / "file", b"second")
     (file,) = tmp_path.iterdir()
     assert (file.read_bytes(), file.stat().st_mode & 0o777) == (b"first", 0o600)
+
+
+def test_threads_that_share_the_drafts_lose_no_file(tmp_path):
+    def write(number):
+        new_file(tmp_path / f"{number}.txt", b"%d" % number, tmp_path / "drafts")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(200)))
+    assert [(tmp_path / f"{n}.txt").read_text() for n in range(200)] == list(map(str, range(200)))
+    assert len(list((tmp_path / "drafts").iterdir())) < 5

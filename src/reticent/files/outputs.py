@@ -57,10 +57,10 @@ def _draft(folder: Path, name: str) -> Iterator[Path]:
     A killed run leaves its draft, which may hold a key or private text. The next one removes it.
     """
     for other in folder.glob(f".{glob.escape(name)}.{'?' * 8}.partial"):
-        # A lock that is held raises a kind of OSError.
-        with suppress(OSError), FileLock(other / "lock", blocking=False):
+        with suppress(OSError):  # which a held lock raises too
             if (other / "draft").exists():  # else its owner may be just about to lock it
-                shutil.rmtree(other)
+                with FileLock(other / "lock", blocking=False):
+                    shutil.rmtree(other, ignore_errors=True)
     own = folder / f".{name}.{secrets.token_hex(4)}.partial"
     own.mkdir(mode=0o700, parents=True)
     try:

@@ -1,25 +1,26 @@
-"""From the records of a request to the passages that `take_back` works on."""
+"""From the records of a request to the samples that `take_back` works on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 
-from reticent.editing.forgetting.steps import Changes, Part, take_back
+from reticent.editing.editable import Editable
+from reticent.editing.forgetting.exposure import KEPT, UNSEEN
+from reticent.editing.forgetting.sample import Groups, Sample
+from reticent.editing.forgetting.steps import take_back
 from reticent.editing.job import WeightEdit
 from reticent.editing.request import Request
-from reticent.editing.statistics import some_tokens
 from reticent.files.records import Record
 from reticent.lm.model import LanguageModel
 from reticent.lm.passages import Passage
-from reticent.lm.tokens import Framing
+from reticent.lm.tokens import Framing, Part, Tokens, encode
 from reticent.membership.framing import find_framing
 from reticent.membership.preparing import PROBE_RECORDS
 from reticent.progress import SILENT, Progress
 
 LONGEST_RECORD = 2048  # tokens
-TYPICAL_TOKENS = 4000
-UNSEEN_TOKENS = 6000
-MOST_LOOKED_AT = 1000  # of the records to keep, and of the non-members
+TYPICAL_TOKENS = 2000
+KEPT_TOKENS, UNSEEN_TOKENS = 4500, 5500
 
 
 @dataclass(frozen=True)
@@ -39,27 +40,37 @@ class Deletion:
         framing = find_framing(model, base, [*records, *kept][:PROBE_RECORDS], context)
         return cls(records, kept, request.non_members.records, framing, seed)
 
-    def passages(self, model: LanguageModel, records: Sequence[Record]) -> list[Passage]:
-        return Passage.of_records(model, records, self.framing, LONGEST_RECORD)
+    def tokens(self, model: LanguageModel, records: Sequence[Record]) -> list[Tokens]:
+        return encode(model.tokenizer, records, self.framing, self._limit(model))
 
     def sample(self, model: LanguageModel, records: Sequence[Record], size: int) -> list[Passage]:
         """About `size` tokens."""
-        rng = Random(self.seed)
-        some = rng.sample(records, min(len(records), MOST_LOOKED_AT))
-        return some_tokens(self.passages(model, some), size, rng)
+        chosen = self._some(model, records, size)
+        return Passage.of_records(model, chosen, self.framing, self._limit(model))
+
+    def groups(self, model: LanguageModel) -> Groups:
+        kept = self._some(model, self.kept, KEPT_TOKENS, KEPT)
+        unseen = self._some(model, self.unseen, UNSEEN_TOKENS, UNSEEN)
+        return Groups(*(self.tokens(model, group) for group in (self.forgotten, kept, unseen)))
+
+    def _some(
+        self, model: LanguageModel, records: Sequence[Record], size: int, fewest: int = 0
+    ) -> list[Record]:
+        chosen: list[Record] = []
+        for record in Random(self.seed).sample(records, len(records)):
+            if size <= 0 and len(chosen) >= fewest:
+                break
+            chosen.append(record)
+            size -= len(self.tokens(model, [record])[0].ids)
+        return chosen
+
+    def _limit(self, model: LanguageModel) -> int:
+        return min(LONGEST_RECORD, model.network.config.max_position_embeddings)
 
 
-def forget(
-    model: LanguageModel, changes: Changes, deletion: Deletion, progress: Progress = SILENT
-) -> WeightEdit:
-    forgotten = deletion.passages(model, deletion.forgotten)
-    unseen = deletion.sample(model, deletion.unseen, UNSEEN_TOKENS)
-    parts = [Part(forgotten, unseen)]
-    if prompts := _prompts(forgotten):
-        parts.append(Part(prompts, _prompts(unseen)))
+def forget(editable: Editable, deletion: Deletion, progress: Progress = SILENT) -> WeightEdit:
+    model = editable.model
+    groups = deletion.groups(model)
+    samples = (Sample.of(part, groups) for part in (Part.COMPLETION, Part.PROMPT))
     typical = deletion.sample(model, [*deletion.kept, *deletion.forgotten], TYPICAL_TOKENS)
-    return take_back(model, changes, parts, typical, progress)
-
-
-def _prompts(passages: Sequence[Passage]) -> list[Passage]:
-    return [Passage(p.prompt[:1], p.prompt[1:]) for p in passages if len(p.prompt) > 2]
+    return take_back(editable, [s for s in samples if s.groups.forgotten], typical, progress)
