@@ -12,6 +12,7 @@ from reticent.cli.encrypted_options import (
     AnyKeys,
     Columns,
     Converted,
+    LabelColumn,
     Server,
     Simulate,
     State,
@@ -51,9 +52,7 @@ def convert(
     train_columns: Annotated[
         str | None, typer.Option(metavar="A,B", help="Those of --train, if they are others.")
     ] = None,
-    label_column: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The label column of --train.")
-    ] = None,
+    label_column: LabelColumn = None,
     task: Task = None,
     steps: Annotated[
         int, typer.Option(metavar="N", min=1, help="Steps of distillation.")
@@ -107,7 +106,9 @@ def serve(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a certificate.")
     ] = settings.HOST,
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535)] = settings.PORT,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="0 picks a free one.")
+    ] = settings.PORT,
     certificate: Annotated[Path | None, typer.Option(metavar="F", help="For TLS, as PEM.")] = None,
     private_key: Annotated[Path | None, typer.Option(metavar="F", help="Its key, as PEM.")] = None,
     memory: Annotated[

@@ -29,17 +29,23 @@ TokenFile = Annotated[
     ),
 ]
 Server = Annotated[
-    str | None, typer.Option(metavar="URL", help="[default: start one on this machine]")
+    str | None,
+    typer.Option(metavar="URL", help="Its address. [default: start one on this machine]"),
 ]
 _KEYS = typer.Option("--keys", metavar="KEYS", help="The folder that keygen wrote.")
 Keys = Annotated[Path, _KEYS]
 AnyKeys = Annotated[Path | None, _KEYS]
+LabelColumn = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The labels' column, if its name is unusual.")
+]
 Simulate = Annotated[
     bool, typer.Option("--simulate", help="Run the plaintext twin, with no server.")
 ]
 Task = Annotated[
     Literal["classification", "regression"] | None,
-    typer.Option(help="[default: regression for fractions or a column named score]"),
+    typer.Option(
+        help="What the labels are. [default: regression for fractions or a column named score]"
+    ),
 ]
 
 

@@ -12,6 +12,7 @@ from reticent.cli.encrypted_options import (
     Columns,
     Converted,
     Keys,
+    LabelColumn,
     Server,
     Simulate,
     Task,
@@ -35,7 +36,9 @@ def train(
         Literal["last", "all", "none"],
         typer.Option(help="Those that get LoRA. A new head is always trained."),
     ] = "last",
-    steps: Annotated[int, typer.Option(metavar="N")] = settings.TRAINING_STEPS,
+    steps: Annotated[
+        int, typer.Option(metavar="N", help="Each takes one batch.")
+    ] = settings.TRAINING_STEPS,
     batch: Annotated[int, typer.Option(metavar="N", help="A power of two.")] = settings.BATCH,
     rate: Annotated[
         float | None,
@@ -61,7 +64,7 @@ def train(
         typer.Option(metavar="F", help="With --simulate: labelled rows to score it on."),
     ] = None,
     columns: Columns = None,
-    label_column: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    label_column: LabelColumn = None,
     task: Task = None,
     truncate: Truncate = False,
 ) -> None:

@@ -1,5 +1,7 @@
 """Progress and errors on the terminal, and the exit status."""
 
+import gc
+import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,8 @@ from rich.console import Console
 
 from reticent.errors import InputError
 from reticent.progress import Progress
+
+DEBUG_VARIABLE = "RETICENT_DEBUG"
 
 
 class Status(IntEnum):
@@ -44,6 +48,7 @@ class TerminalProgress(Progress):
 @contextmanager
 def terminal() -> Iterator[Progress]:
     """Show progress on standard error, and turn a failure into its message and exit status."""
+    gc.set_threshold(50_000)  # collections would take a fifth of the time of importing torch
     console = Console(stderr=True)
     bars = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
@@ -65,6 +70,11 @@ def terminal() -> Iterator[Progress]:
         raise typer.Exit(Status.FAILED) from None
     except typer.Exit:
         raise
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:  # its message could hold private text
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        typer.echo(f"{frames}Error: reticent failed with {type(error).__name__}.", err=True)
+        if os.environ.get(DEBUG_VARIABLE):
+            traceback.print_exc()
+        else:
+            typer.echo(f"{DEBUG_VARIABLE}=1 shows the message, which may be private.", err=True)
         raise typer.Exit(Status.FAILED) from None

@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, and never replace anything."""
 
+import errno
 import glob
 import os
 import secrets
@@ -66,6 +67,10 @@ def _draft(folder: Path, name: str) -> Iterator[Path]:
     try:
         with FileLock(own / "lock"):
             yield own / "draft"
+    except OSError as error:
+        if error.errno == errno.ENOSPC and not error.filename:  # say which disk
+            error.filename = str(folder)
+        raise
     finally:
         shutil.rmtree(own, ignore_errors=True)
 

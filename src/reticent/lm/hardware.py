@@ -2,10 +2,10 @@
 
 import os
 
-import psutil
 import torch
 
 from reticent.errors import InputError
+from reticent.memory import main_memory
 
 
 def default_device() -> torch.device:
@@ -25,7 +25,7 @@ def _own_gpu() -> int | None:
 def free_memory(device: torch.device) -> int:
     """Bytes that a model could take; on CUDA, over all the GPUs that it may be spread on."""
     if device.type != "cuda":
-        return psutil.virtual_memory().available
+        return main_memory().free
     return sum(
         torch.cuda.mem_get_info(index)[0]
         + torch.cuda.memory_reserved(index)

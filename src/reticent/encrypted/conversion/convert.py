@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import psutil
 import safetensors.torch
 import torch
 from torch import Tensor
@@ -32,6 +31,7 @@ from reticent.files.examples import Examples, read_examples
 from reticent.files.outputs import check_free
 from reticent.files.tables import Source
 from reticent.files.work import WorkFolder
+from reticent.memory import main_memory
 from reticent.progress import SILENT, Progress
 
 LEAST_TEXTS, LEAST_LABELLED = 100, 20
@@ -82,7 +82,7 @@ def convert(
         answers, labels = read_labels(labelled, task)
         labelled_rows = _tokens(embedder, labelled, truncate, LEAST_LABELLED)
         teacher = replace(teacher, network=teacher.network.base_model, task=None)
-    budget = psutil.virtual_memory().total if memory is None else memory * GIB
+    budget = main_memory().total if memory is None else memory * GIB
     shape = shape_of(teacher, answers)
     progress.note(make_plan(shape, max_tokens, budget).describe())
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
-import psutil
 import uvicorn
 
 from reticent.encrypted.converted import Converted
@@ -21,6 +20,7 @@ from reticent.encrypted.server.worker import Worker
 from reticent.encrypted.settings import HOST, PORT
 from reticent.encrypted.stored import StrPath
 from reticent.errors import InputError
+from reticent.memory import main_memory
 from reticent.progress import SILENT, Progress
 
 _GRACE_SECONDS = 5
@@ -145,7 +145,7 @@ def _links() -> AbstractContextManager[Links]:
 
 def _room(converted: Converted, memory: float | None) -> float:
     """The bytes that each rank may use."""
-    free = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    free = main_memory().free / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     room = free if memory is None else memory * GIB
     if (least := min(batching.memory for batching in converted.manifest.plan.batchings)) <= room:
         return room
