@@ -138,5 +138,6 @@ def _refuse_collapse(text: Damage) -> None:
     if not after <= COLLAPSE_FACTOR * before + COLLAPSE_MARGIN:
         raise InputError(
             f"The edit broke the model: perplexity on general text went from {before:.3g} to "
-            f"{after:.3g}. Nothing was saved. Use the default method, or erase fewer facts."
+            f"{after:.3g}. Nothing was saved. Erase less at once, or give general text with "
+            "--text. Of the methods, the default does the least harm."
         )

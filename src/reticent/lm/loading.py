@@ -69,7 +69,9 @@ def own_tokenizer(name: str) -> PreTrainedTokenizerBase | None:
     if not any((folder / file).exists() for file in TOKENIZER_FILES):
         return None
     with blaming(name, "can't read the tokenizer"):
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return AutoTokenizer.from_pretrained(
+            folder, trust_remote_code=False, clean_up_tokenization_spaces=False
+        )
 
 
 def _open(

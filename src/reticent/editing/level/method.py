@@ -17,6 +17,7 @@ from reticent.editing.level.metric import measure
 from reticent.editing.level.rewinding import rewind_embeddings
 from reticent.editing.level.shapes import Shapes
 from reticent.editing.sites import Site, projections, tracing
+from reticent.editing.statistics import some_tokens
 from reticent.extraction.controls import stranger
 from reticent.lm.hooks import skipping_mlps
 from reticent.lm.lens import late_layers, lens_states
@@ -28,6 +29,7 @@ CLOSING_ROUNDS = 8  # at most; these ask only as the user did
 FOLLOWING_ROUNDS = (0, 5, 11)
 FEWEST_FACTS, MOST_FACTS = 8, 50  # in a step; fewer are repeated
 ANCHOR_TOKENS = 384  # of each kind, in a step
+HELD_TEXT = 4000  # tokens
 STRANGERS = 0.25  # the share of a secret's rows that ask about someone else
 
 
@@ -43,7 +45,9 @@ def level(job: Job) -> WeightEdit:
     goals = set_goals(job, shapes)
     secrets = [own[0] for own in goals if own[0].secret]
     answers = sorted({g.passage.answer[0] for own in goals for g in own if not g.secret})
-    anchors = [Anchors(job.model, passages) for passages in (job.keep, job.similar)]
+    # An adapter has too few directions to spare general text without being held to it.
+    text = some_tokens(job.text, HELD_TEXT, rng) if projections(job.model, "lora_A") else ()
+    anchors = [Anchors(job.model, passages) for passages in (job.keep, job.similar, text)]
     descent = Descent(job.model, measure(job, _sites(job.model, bool(secrets)), shapes, answers))
     # Without records to keep, any row may be one that other secrets depend on.
     if secrets and job.base and job.keep:
