@@ -12,6 +12,7 @@ of that layer would spell out the records' tokens.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -36,15 +37,19 @@ from reticent.lm.hooks import matrix
 from reticent.lm.passages import Passage
 from reticent.progress import SILENT, Progress
 
-EARLY = 0.3  # the early step's usual share of the fall in likelihood
 EARLY_RANGE = (-0.15, 1.0)
-# For the same fall in likelihood, a step of A lowers the exposure by about this share of what one
-# of B does. The attack doesn't read the output layer.
-EFFECT_OF_A = 1 / 3
 ALONE = 2.5  # the lift needs so many times the early step that the exposure does
 FIRST_TRY = 0.3  # nats a token
 DOUBT = 0.35  # the share by which the exposure may misjudge the lift
 TRIES, CLOSE = 5, 0.3
+
+
+class Mix(NamedTuple):
+    usual: float  # the early step's share of the fall in likelihood
+    late_effect: float  # on the exposure, for the same fall, as a share of the early step's
+
+
+LORA, FULL = Mix(0.15, 1 / 3), Mix(0.3, 0)  # the attack doesn't read the output layer
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Steps:
     early: Matrices
     late: Matrices
 
-    def of(self, length: float, early: float = EARLY) -> tuple[Matrices, ...]:
+    def of(self, length: float, early: float) -> tuple[Matrices, ...]:
         if not self.late:
             return (scaled(self.early, length),)
         return scaled(self.early, length * early), scaled(self.late, length * (1 - early))
@@ -100,23 +105,23 @@ def _lengths(
 ) -> tuple[float, float]:
     """The length of both steps together, and the early one's share."""
     own = float(exposure.forgotten.mean())
+    usual, late = LORA if attack.editable.adapted else FULL
 
     def covered(length: float) -> float:
-        return 1 - float(attack.exposure(*steps.of(length)).forgotten.mean()) / own
+        return 1 - float(attack.exposure(*steps.of(length, usual)).forgotten.mean()) / own
 
     if not lift or lift.members <= lift.error:
-        return _solve(covered, FIRST_TRY) * (1 if steps.late else ALONE), EARLY
+        return _solve(covered, FIRST_TRY) * (1 if steps.late else ALONE), usual
     # A few records' own lift is too noisy to go by. That of all members is passed on to them, in
     # proportion to their exposure.
     wanted = lift.members * own / max(exposure.members, own / 10)
-    lowering = _solve(lambda length: lift.fall(*steps.of(length)) / wanted, FIRST_TRY)
+    lowering = _solve(lambda length: lift.fall(*steps.of(length, usual)) / wanted, FIRST_TRY)
     if not steps.late:  # one length can't meet both, and queries are the commoner threat
         return lowering, 1
     covering = lowering / max(covered(lowering), 0.25)
     trust = DOUBT**2 / (DOUBT**2 + (lift.error / lift.members) ** 2)
     length = lowering**trust * covering ** (1 - trust)
-    late = EFFECT_OF_A if attack.editable.adapted else 0
-    early = ((late + (1 - late) * EARLY) * covering / length - late) / (1 - late)
+    early = ((late + (1 - late) * usual) * covering / length - late) / (1 - late)
     return length, float(np.clip(early, *EARLY_RANGE))
 
 
