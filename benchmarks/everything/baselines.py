@@ -56,8 +56,8 @@ def beam_search(adapter, facts):
     return each("`generate` for each fact and its controls", search, read_facts(facts).facts, 10)
 
 
-def rome(adapter, facts):
-    model = open_checkpoint(adapter).load()
+def rome(name, facts):
+    model = open_checkpoint(name).load()
     identity = torch.eye(model.mlp_output(0).in_features)
 
     def edit(fact):

@@ -90,7 +90,13 @@ class Extract(Served):
 
 
 class Erase(Extract):
+    """From the base, which is what knows these facts."""
+
     words, ways = ("erase",), ("cli", "api")
+
+    def prepare(self):
+        (_, facts), options = super().prepare()
+        return [CASE.model, facts], options
 
     def baseline(self):
         return baselines.rome(*self.given)

@@ -85,7 +85,7 @@ def run_erasure(
             name: Damage.between(scores[name], now)
             for name, now in score_sets(saved, measured).items()
         }
-        _refuse_collapse(damage["text"])
+        _refuse_collapse(damage["text"], in_adapter)
         after, audited = attack(saved, "Attacking the saved model"), None
         saved.network.to("meta")
         if request.non_members.records:
@@ -133,11 +133,14 @@ def _edit(
         editable.apply(identity, partial(editor.edit, job), job.work)
 
 
-def _refuse_collapse(text: Damage) -> None:
+def _refuse_collapse(text: Damage, in_adapter: bool) -> None:
     before, after = text.perplexity
+    merging = (
+        " An adapter has little room for facts that its base knows: for those, merge it first."
+    )
     if not after <= COLLAPSE_FACTOR * before + COLLAPSE_MARGIN:
         raise InputError(
             f"The edit broke the model: perplexity on general text went from {before:.3g} to "
             f"{after:.3g}. Nothing was saved. Erase less at once, or give general text with "
-            "--text. Of the methods, the default does the least harm."
+            "--text. Of the methods, the default does the least harm." + merging * in_adapter
         )
