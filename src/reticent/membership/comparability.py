@@ -67,6 +67,7 @@ def _word_scores(sequences: Sequence[Sequence[int]], labels: NDArray[np.bool_]) 
         analyzer=lambda ids: map(str, ids), n_features=2**16, alternate_sign=False, norm=None
     )
     words = TfidfTransformer(sublinear_tf=True).fit_transform(counter.transform(sequences))
-    classifier = LogisticRegression(class_weight="balanced", solver="liblinear", random_state=0)
+    words = words[:, np.unique(words.indices)]  # the solver is dense in the columns
+    classifier = LogisticRegression(class_weight="balanced", max_iter=300)
     folds = StratifiedKFold(WORD_FOLDS)
     return cross_val_predict(classifier, words, labels, cv=folds, method="decision_function")
