@@ -92,7 +92,7 @@ class Extract(Served):
 class Erase(Extract):
     """From the base, which is what knows these facts."""
 
-    words, ways = ("erase",), ("cli", "api")
+    words, sizes, ways = ("erase",), (3, 100), ("cli", "api")
 
     def prepare(self):
         (_, facts), options = super().prepare()

@@ -11,6 +11,7 @@ from reticent.editing.level.namesakes import namesakes
 from reticent.editing.level.shapes import Shapes, shared_format
 from reticent.editing.recitals import find_recitals
 from reticent.editing.sites import projections, tracing
+from reticent.errors import InputError
 from reticent.extraction.attacks import ATTACKS
 from reticent.files.facts import Fact
 from reticent.lm.families import FAMILIES
@@ -119,3 +120,18 @@ def test_a_sentence_that_recites_one_secret_serves_all_with_its_prompt():
     texts = ["Hi.\nClient Bo, code: 9034.", "Bo types 9034", "Cy has 9034", "A code of Bo is 9034"]
     recitals = find_recitals([ann, Fact(2, "Bo", prompt, "9034")], texts)
     assert recitals == {1: [("Client ", ", code:")], 2: [("Client ", ", code:"), ("", " types")]}
+
+
+def test_a_long_edit_that_runs_away_ends_at_once(monkeypatch):
+    steps = []
+
+    def wreck(descent):
+        steps.append(descent.edit.changing(descent.edit.model.head).mul_(-300))
+        return True
+
+    monkeypatch.setattr(method, "MOST_FACTS", 5)
+    monkeypatch.setattr(method, "FEWEST_FACTS", 1)
+    monkeypatch.setattr(Descent, "step", wreck)
+    with pytest.raises(InputError, match="broke the model"):
+        level(job_of(knowing_model(), ERASED))
+    assert len(steps) == 2  # the blocks of the first round

@@ -7,6 +7,7 @@ from pathlib import Path
 from reticent import __version__
 from reticent.editing import preflight
 from reticent.editing.auditing import audit_saved
+from reticent.editing.collapse import refuse_collapse
 from reticent.editing.editable import Editable, is_plain_lora
 from reticent.editing.forgetting.records import Deletion, forget
 from reticent.editing.inputs import EraseSettings, Inputs
@@ -15,7 +16,6 @@ from reticent.editing.methods import DEFAULT_METHOD, Method, choose_method
 from reticent.editing.outcome import Erasure, facts_compared, records_judged
 from reticent.editing.preparing import with_bystanders
 from reticent.editing.request import make_request
-from reticent.errors import InputError
 from reticent.extraction.attacks import choose_attacks
 from reticent.extraction.damage import Damage, score_sets
 from reticent.extraction.findings import Findings, run_attacks
@@ -31,9 +31,6 @@ from reticent.report.writing import provenance
 
 FORMAT, FORMAT_VERSION = "reticent-erase", 1
 DAMAGE_TOKENS = 3000  # of each set of records
-# A model has collapsed if its perplexity on general text goes from p to over `2 p + 10`. An
-# overfitted model's own samples have p near 2, and rightly grow less likely with the facts gone.
-COLLAPSE_FACTOR, COLLAPSE_MARGIN = 2, 10
 
 
 def run_erasure(
@@ -85,7 +82,7 @@ def run_erasure(
             name: Damage.between(scores[name], now)
             for name, now in score_sets(saved, measured).items()
         }
-        _refuse_collapse(damage["text"], in_adapter)
+        refuse_collapse(*damage["text"].perplexity, in_adapter)
         after, audited = attack(saved, "Attacking the saved model"), None
         saved.network.to("meta")
         if request.non_members.records:
@@ -131,16 +128,3 @@ def _edit(
         job = replace(job, model=model, base=base)
         identity = "edit", editor.name, editor.objective, merged, job.identity()
         editable.apply(identity, partial(editor.edit, job), job.work)
-
-
-def _refuse_collapse(text: Damage, in_adapter: bool) -> None:
-    before, after = text.perplexity
-    merging = (
-        " An adapter has little room for facts that its base knows: for those, merge it first."
-    )
-    if not after <= COLLAPSE_FACTOR * before + COLLAPSE_MARGIN:
-        raise InputError(
-            f"The edit broke the model: perplexity on general text went from {before:.3g} to "
-            f"{after:.3g}. Nothing was saved. Erase less at once, or give general text with "
-            "--text. Of the methods, the default does the least harm." + merging * in_adapter
-        )

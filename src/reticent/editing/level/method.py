@@ -8,6 +8,7 @@ from random import Random
 import torch
 from torch import Tensor
 
+from reticent.editing.collapse import Watch
 from reticent.editing.job import Job, WeightEdit
 from reticent.editing.level.anchors import Anchors
 from reticent.editing.level.descent import Descent
@@ -29,7 +30,7 @@ CLOSING_ROUNDS = 8  # at most; these ask only as the user did
 FOLLOWING_ROUNDS = (0, 5, 11)
 FEWEST_FACTS, MOST_FACTS = 8, 50  # in a step; fewer are repeated
 ANCHOR_TOKENS = 384  # of each kind, in a step
-HELD_TEXT = 4000  # tokens
+HELD_TEXT, WATCHED_TEXT = 4000, 300  # tokens
 STRANGERS = 0.25  # the share of a secret's rows that ask about someone else
 
 
@@ -45,8 +46,10 @@ def level(job: Job) -> WeightEdit:
     goals = set_goals(job, shapes)
     secrets = [own[0] for own in goals if own[0].secret]
     answers = sorted({g.passage.answer[0] for own in goals for g in own if not g.secret})
+    in_adapter = bool(projections(job.model, "lora_A"))
+    watch = Watch(job.model, some_tokens(job.text, WATCHED_TEXT, job.rng("watch")), in_adapter)
     # An adapter has too few directions to spare general text without being held to it.
-    text = some_tokens(job.text, HELD_TEXT, rng) if projections(job.model, "lora_A") else ()
+    text = some_tokens(job.text, HELD_TEXT, rng) if in_adapter else ()
     anchors = [Anchors(job.model, passages) for passages in (job.keep, job.similar, text)]
     descent = Descent(job.model, measure(job, _sites(job.model, bool(secrets)), shapes, answers))
     # Without records to keep, any row may be one that other secrets depend on.
@@ -63,6 +66,8 @@ def level(job: Job) -> WeightEdit:
             for held in anchors:
                 _hold(descent, held, rng)
             moved |= descent.step()
+        if len(goals) > MOST_FACTS:
+            watch.check()
         if number >= ROUNDS and not moved:
             break
     return descent.edit
