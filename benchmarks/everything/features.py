@@ -3,6 +3,7 @@
 from contextlib import nullcontext
 
 import reticent
+from benchmarks.audit.cases import DISTILGPT2
 from benchmarks.everything import baselines, servers
 from benchmarks.everything.baselines import Baseline
 from benchmarks.everything.inputs import BERT, CASE, CONVERTING, write_jsonl
@@ -90,13 +91,13 @@ class Extract(Served):
 
 
 class Erase(Extract):
-    """From the base, which is what knows these facts."""
+    """From distilgpt2: a hundred facts break a model as small as the others', and are refused."""
 
     words, sizes, ways = ("erase",), (3, 100), ("cli", "api")
 
     def prepare(self):
         (_, facts), options = super().prepare()
-        return [CASE.model, facts], options
+        return [DISTILGPT2, facts], options
 
     def baseline(self):
         return baselines.rome(*self.given)

@@ -84,8 +84,8 @@ def test_the_optimiser_is_adamw_with_epsilon_under_the_root():
         }
         named = optimiser.factors(course.recipe, t - 1)
         found, moments = plain.run([steps.new_stored, steps.new_moments], known, named)
-        m, v, rate = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g**2, course.recipe.rate_at(t - 1)
-        step = m / (1 - 0.9**t) / ((v + 2.5e-4) / (1 - 0.99**t)).sqrt()
+        m, v, rate = 0.8 * m + 0.2 * g, 0.99 * v + 0.01 * g**2, course.recipe.rate_at(t - 1)
+        step = m / (1 - 0.8**t) / ((v + 2.5e-4) / (1 - 0.99**t)).sqrt()
         expected = (1 - 0.5 * rate) * expected - rate * step
     assert (expected - 1).abs().min() > 0.01
     torch.testing.assert_close(found, expected, atol=2e-3, rtol=0)
