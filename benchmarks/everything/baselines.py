@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.audit import cases
 from benchmarks.erase.plain_rome import plain_rome
 from benchmarks.everything.inputs import CASE, timed
+from reticent.editing.statistics import mlp_width
 from reticent.files.facts import read_facts
 from reticent.lm.loading import open_checkpoint
 from reticent.lm.passages import Passage
@@ -58,12 +59,12 @@ def beam_search(adapter, facts):
 
 def rome(name, facts):
     model = open_checkpoint(name).load()
-    identity = torch.eye(model.mlp_output(0).in_features)
+    identity = torch.eye(mlp_width(model))
 
     def edit(fact):
         plain_rome(model, [Passage.of_fact(model.tokenizer, fact)] * (PREFIXES + 1), 1, identity)
 
-    return each("plain ROME, with no statistics or attack", edit, read_facts(facts).facts, 2)
+    return each("plain ROME, with no statistics or attack", edit, read_facts(facts).facts, 1)
 
 
 def retraining(records):
