@@ -96,6 +96,24 @@ def test_tokens_added_in_fine_tuning_get_rows_in_the_base(base, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("llama", {"rope_parameters": {"rope_type": "default", "rope_theta": 50.0}}),
+        ("gpt2", {"n_head": 4}),
+        ("gpt_neox", {"use_parallel_residual": False}),
+    ],
+)
+def test_a_config_that_changes_the_scores_changes_the_fingerprint(family, changes, tmp_path):
+    model = tiny_model(family)
+    before = scores(open_checkpoint(save(model, tmp_path)))
+    edit_json(tmp_path / "config.json", use_cache=False)
+    assert open_checkpoint(tmp_path).load().fingerprint() == model.fingerprint()
+    edit_json(tmp_path / "config.json", **changes)
+    assert not torch.allclose(scores(open_checkpoint(tmp_path)), before)
+    assert open_checkpoint(tmp_path).load().fingerprint() != model.fingerprint()
+
+
+@pytest.mark.parametrize(
     ("changes", "cause"),
     [
         ({"model_type": "bert"}, "'bert' is not supported"),

@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import json
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, cast
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from reticent.lm.batches import Batch
-from reticent.lm.families import FAMILIES, Family
+from reticent.lm.families import FAMILIES, SETTINGS, Family
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,9 @@ class LanguageModel:
         return self.softcap * torch.tanh(logits / self.softcap) if self.softcap else logits
 
     def fingerprint(self) -> str:
-        """A hash of the weights as they are now, which caches are keyed by."""
-        digest = hashlib.sha256()
+        """A hash of the settings and of the weights as they are now, which caches are keyed by."""
+        settings = [getattr(self.network.config, name, None) for name in SETTINGS]
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
         for name, weight in self.network.named_parameters():
             digest.update(name.encode())
             raw = weight.detach().cpu().contiguous().flatten().view(torch.uint8)
