@@ -1,7 +1,7 @@
 """A really encrypted run, client and HTTP included, against its twin.
 
 python -m benchmarks.training.run CONVERTED WORK TRAIN [--dev F] [--layers all] [--batch N]
-    [--steps N] [--tokens N] [--rows N] [--dev-rows N]
+    [--steps N] [--rate X] [--tokens N] [--rows N] [--dev-rows N]
 
 The same command resumes. Times are medians over the steps that this call saw, for the server:
 one that runs the frozen layers for a group is left out.
@@ -79,6 +79,7 @@ def main():
     for name in ("--steps", "--batch", "--rows", "--dev-rows"):
         parser.add_argument(name, type=int)
     parser.add_argument("--tokens", type=int, default=64)
+    parser.add_argument("--rate", type=float)
     parser.add_argument("--layers")
     given, clock = parser.parse_args(), Clock()
     if ckks.best_device() == "cuda":  # its steps are too short for the usual pace
@@ -88,7 +89,7 @@ def main():
         shortened(given.converted, model, given.tokens)
         encrypted.keygen(model, keys, train=True)
     rows, converted = records(given.train, given.rows), encrypted.Converted(model)
-    settings = {"layers": given.layers, "steps": given.steps, "batch": given.batch}
+    settings = {name: getattr(given, name) for name in ("layers", "steps", "batch", "rate")}
     client = encrypted.Client(model, keys, progress=clock)
     client.train(rows, "benchmark", truncate=True, **settings)
 
