@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 
@@ -12,10 +11,10 @@ import reticent
 from reticent.extraction import findings
 from reticent.membership import passes
 from tests.knowing import ERASED, UNTRAINED, knowing_model
+from tests.launching import accelerate, meeting, torchrun
 from tests.leaky import write_jsonl
 from tests.tiny import save
 
-ENVIRONMENT = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
 # The command, in float32 as in the other tests. `$LAST_CHUNK` ends the process in mid-pass.
 PROGRAM = """
 import itertools, os
@@ -35,21 +34,10 @@ app()
 """
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return str(free.getsockname()[1])
-
-
 @pytest.fixture
 def program(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     return tmp_path / "program.py"
-
-
-def torchrun(program, *arguments):
-    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-port {free_port()}".split()
-    command = [sys.executable, *launcher, "--master-addr", "127.0.0.1", program, *arguments]
-    return subprocess.run(command, env=os.environ | ENVIRONMENT, capture_output=True, text=True)
 
 
 def audit_arguments(case, folder):
@@ -72,7 +60,7 @@ def test_two_ranks_extract_as_one_does(program, tmp_path, monkeypatch):
     model, rows = save(knowing_model(), tmp_path / "model"), ERASED[:3] + UNTRAINED[:2]
     attacks, facts = ["direct", "rephrasing", "too-likely"], write_jsonl(tmp_path / "f.jsonl", rows)
     options = ["--attacks", ",".join(attacks), "--paraphraser", "none", "--work", tmp_path / "work"]
-    done = torchrun(program, "extract", model, facts, *options, "--out", tmp_path / "out")
+    done = accelerate(program, "extract", model, facts, *options, "--out", tmp_path / "out")
     assert done.stdout.count("Extractable: 3 of 5.") == 1, done.stderr
     monkeypatch.setattr(findings, "CHUNK", 2)
     alone = reticent.extract(model, rows, attacks=attacks, paraphraser=None).report
@@ -81,11 +69,7 @@ def test_two_ranks_extract_as_one_does(program, tmp_path, monkeypatch):
 
 
 def test_a_lost_worker_is_an_error_and_the_run_resumes(case, program, tmp_path, monkeypatch):
-    shared = ENVIRONMENT | {
-        "WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": free_port(),
-    }
+    shared = meeting()
     command = [sys.executable, program, *audit_arguments(case, tmp_path)]
     ranks = [
         subprocess.Popen(command, env=os.environ | shared | own, stderr=subprocess.PIPE, text=True)

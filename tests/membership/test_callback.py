@@ -6,10 +6,24 @@ from peft import LoraConfig, get_peft_model
 from transformers import DataCollatorForLanguageModeling, Trainer, TrainingArguments
 
 import reticent
+from tests.launching import torchrun
 from tests.report.test_stored import keys_lost
 from tests.tiny import sentences, tiny_model
 
 MEMBERS, OTHERS = sentences(40, 7), sentences(40, 8)
+EACH_RANK = """
+import json, os, sys
+from pathlib import Path
+import reticent
+from tests.membership.test_callback import MEMBERS, OTHERS, trainer_for
+
+folder = Path(sys.argv[1])
+callback = reticent.AuditCallback(MEMBERS, OTHERS, out=folder / "leak")
+trainer = trainer_for(folder / "run", [callback], lora=True)
+trainer.train()
+assert trainer.args.world_size == 2
+(folder / os.environ["RANK"]).write_text(json.dumps(callback.history))
+"""
 
 
 def trainer_for(folder, callbacks, lora=False):
@@ -28,7 +42,7 @@ def trainer_for(folder, callbacks, lora=False):
         eval_on_start=not lora,
         report_to=[],
         disable_tqdm=True,
-        dataloader_pin_memory=False,
+        use_cpu=True,
     )
     return Trainer(
         network,
@@ -72,6 +86,15 @@ def test_a_resumed_run_goes_on_with_its_report_and_a_new_run_may_not(tmp_path):
     assert train() == train(str(tmp_path / "run/checkpoint-15")) == [(15, "leak"), (30, "leak")]
     with pytest.raises(reticent.InputError, match="nothing is overwritten"):
         train()
+
+
+def test_two_ranks_follow_one_history_and_the_first_writes_it(tmp_path):
+    (tmp_path / "program.py").write_text(EACH_RANK)
+    done = torchrun(tmp_path / "program.py", tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / rank).read_text()) for rank in "01")
+    assert first == second == json.loads((tmp_path / "leak/report.json").read_text())["history"]
+    assert [(point["step"], point["finding"]) for point in first] == [(15, "leak"), (30, "leak")]
 
 
 def test_bad_files_fail_before_training(tmp_path):

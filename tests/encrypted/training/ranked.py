@@ -2,29 +2,25 @@
 
 import logging
 import os
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from reticent.encrypted import serve
 from reticent.progress import Progress
 from tests.encrypted.serving import allow_insecure_rings
+from tests.launching import meeting
 
 
 @contextmanager
 def two_ranks(converted, state, logs):
-    """With the variables that torchrun would set. Each rank's log is named for it."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
-    shared |= {"WORLD_SIZE": "2", "NUMBA_NUM_THREADS": "1"}
+    """Each rank's log is named for it."""
+    shared = meeting() | {"NUMBA_NUM_THREADS": "1"}
     with ExitStack() as stack:
         processes = []
         for rank in "01":
             process = subprocess.Popen(
                 [sys.executable, "-m", __name__, converted, state],
-                cwd=Path(__file__).parents[3],
                 env=os.environ | shared | {"RANK": rank},
                 stdout=subprocess.PIPE,
                 stderr=stack.enter_context((logs / rank).open("wb")),
