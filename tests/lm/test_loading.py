@@ -105,12 +105,11 @@ def test_tokens_added_in_fine_tuning_get_rows_in_the_base(base, tmp_path):
 )
 def test_a_config_that_changes_the_scores_changes_the_fingerprint(family, changes, tmp_path):
     model = tiny_model(family)
-    before = scores(open_checkpoint(save(model, tmp_path)))
-    edit_json(tmp_path / "config.json", use_cache=False)
-    assert open_checkpoint(tmp_path).load().fingerprint() == model.fingerprint()
-    edit_json(tmp_path / "config.json", **changes)
-    assert not torch.allclose(scores(open_checkpoint(tmp_path)), before)
-    assert open_checkpoint(tmp_path).load().fingerprint() != model.fingerprint()
+    first, copy, changed = (save(model, tmp_path / name) for name in "abc")
+    edit_json(changed / "config.json", **changes)
+    first, copy, changed = map(open_checkpoint, (first, copy, changed))
+    assert not torch.allclose(scores(first), scores(changed))
+    assert first.load().fingerprint() == copy.load().fingerprint() != changed.load().fingerprint()
 
 
 @pytest.mark.parametrize(

@@ -39,13 +39,3 @@ FAMILIES: dict[str, Family] = {  # by `config.model_type`
     "gemma2": _GEMMA2,
     "gemma3_text": _GEMMA2,
 }
-
-# What in a config changes the output of the same weights. They are named, since the rest of a
-# config differs between releases of transformers, and an audit's hash must not.
-SETTINGS = """
-    num_attention_heads rope_parameters rotary_dim alibi sliding_window layer_types
-    activation activation_function hidden_act hidden_activation
-    layer_norm_eps layer_norm_epsilon rms_norm_eps parallel_attn use_parallel_residual
-    scale_attn_weights scale_attn_by_inverse_layer_idx query_pre_attn_scalar
-    attn_logit_softcapping final_logit_softcapping
-""".split()

@@ -2,17 +2,24 @@
 
 import hashlib
 import inspect
-import json
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from transformers import Cache, PreTrainedModel, PreTrainedTokenizerBase
 
 from reticent.lm.batches import Batch
-from reticent.lm.families import FAMILIES, SETTINGS, Family
+from reticent.lm.families import FAMILIES, Family
+
+
+class Fingerprint(NamedTuple):
+    """Caches are keyed by both. A config's text differs between releases of transformers, so a
+    report that must be recognised later records the weights alone."""
+
+    weights: str
+    config: str
 
 
 @dataclass(frozen=True)
@@ -85,12 +92,11 @@ class LanguageModel:
     def capped(self, logits: Tensor) -> Tensor:
         return self.softcap * torch.tanh(logits / self.softcap) if self.softcap else logits
 
-    def fingerprint(self) -> str:
-        """A hash of the settings and of the weights as they are now, which caches are keyed by."""
-        settings = [getattr(self.network.config, name, None) for name in SETTINGS]
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    def fingerprint(self) -> Fingerprint:
+        """Of the model as it is now."""
+        digest = hashlib.sha256()
         for name, weight in self.network.named_parameters():
             digest.update(name.encode())
             raw = weight.detach().cpu().contiguous().flatten().view(torch.uint8)
             digest.update(raw.numpy().data)
-        return digest.hexdigest()
+        return Fingerprint(digest.hexdigest(), self.network.config.to_json_string())

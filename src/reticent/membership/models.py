@@ -19,8 +19,9 @@ class Models:
     remote: RemoteModel | None
     dtype: torch.dtype
     half: bool
-    fingerprint: str  # of the target's weights, or of an endpoint's run
-    base_key: str | None  # names the weights and the arithmetic, for caches
+    weights: str | None  # a hash of the target's, unless it is an endpoint
+    target_key: str  # these two name a model and its arithmetic, for caches
+    base_key: str | None
 
     @classmethod
     def of(
@@ -28,7 +29,7 @@ class Models:
     ) -> "Models":
         base = checkpoint.base
         local = checkpoint if isinstance(checkpoint, Checkpoint) else base
-        dtype, half, fingerprint = torch.float32, False, ""
+        dtype, half, fingerprint = torch.float32, False, None
         if local:
             dtype = local.affordable_dtype()
             loaded = local.load(dtype)
@@ -36,11 +37,9 @@ class Models:
             fingerprint = loaded.fingerprint()
             del loaded
         base_key = f"{base.load(dtype).fingerprint()} {half}" if base else None
-        return cls(checkpoint, remote, dtype, half, remote.run if remote else fingerprint, base_key)
-
-    @property
-    def target_key(self) -> str:
-        return f"{self.fingerprint} {self.half}"
+        target_key = f"{remote.run if remote else fingerprint} {half}"
+        weights = fingerprint.weights if fingerprint and not remote else None
+        return cls(checkpoint, remote, dtype, half, weights, target_key, base_key)
 
     @property
     def local(self) -> Checkpoint:

@@ -82,7 +82,7 @@ def _checked(
             f"{records.name} has changed since the audit in {folder}, whose rows no longer point "
             "at the same text. Restore it, or audit the model again."
         )
-    weights = checkpoint.load(DTYPES[report["settings"]["dtype"]]).fingerprint()
+    weights = checkpoint.load(DTYPES[report["settings"]["dtype"]]).fingerprint().weights
     if hashes["weights"] != work.digest(weights):
         raise InputError(
             f"{folder} is the audit of another model ({report['model']}): the weights of "

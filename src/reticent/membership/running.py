@@ -148,7 +148,7 @@ def _measure(
 def _model_hashes(models: Models, work: WorkFolder) -> dict[str, str]:
     """`key` tells a reader whether its work folder can check the others."""
     hashes = {"key": work.digest("key"), "model": work.digest(models.target_key, models.base_key)}
-    return hashes if models.remote else hashes | {"weights": work.digest(models.fingerprint)}
+    return hashes | {"weights": work.digest(models.weights)} if models.weights else hashes
 
 
 def _caveat(models: Models, names: Sequence[str], quick: bool) -> str:
