@@ -1,5 +1,6 @@
 """Progress and errors on the terminal, and the exit status."""
 
+import atexit
 import gc
 import os
 import traceback
@@ -49,6 +50,7 @@ class TerminalProgress(Progress):
 def terminal() -> Iterator[Progress]:
     """Show progress on standard error, and turn a failure into its message and exit status."""
     gc.set_threshold(50_000)  # collections would take a fifth of the time of importing torch
+    atexit.register(gc.freeze)  # and those at exit a second
     console = Console(stderr=True)
     bars = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
