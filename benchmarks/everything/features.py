@@ -82,8 +82,11 @@ class Audit(Score):
 class Extract(Served):
     words, sizes = ("extract",), (3, 500)
 
+    def model(self):
+        return self.inputs.adapter
+
     def prepare(self):
-        given = [self.inputs.adapter, self.file("facts", self.inputs.facts(self.count))]
+        given = [self.model(), self.file("facts", self.inputs.facts(self.count))]
         return given, {"attacks": ["direct"], "paraphraser": None, "out": self.folder / "out"}
 
     def baseline(self):
@@ -95,9 +98,8 @@ class Erase(Extract):
 
     words, sizes, ways = ("erase",), (3, 100), ("cli", "api")
 
-    def prepare(self):
-        (_, facts), options = super().prepare()
-        return [DISTILGPT2, facts], options
+    def model(self):
+        return DISTILGPT2
 
     def baseline(self):
         return baselines.rome(*self.given)
